@@ -22,6 +22,7 @@ _OWN = frozenset(
     {"affine", "arith", "builtin", "cf", "func", "linalg", "math", "quant", "scf", "tensor", "pending"}
 )
 _LOWERED_IN_PART = ("chlo", "stablehlo", "tosa")
+WITH_RANGES = "cannot take a `?` or a range of sizes, unless a plugin's pattern lowers it"
 
 
 def is_opaque(op: ir.Operation) -> bool:
@@ -104,7 +105,7 @@ def refuse_opaque_ops(ops: Collection[ir.Operation]) -> None:
 
 def _problem(op: ir.Operation) -> str:
     if PADDED.is_on(op):
-        return f"{op.name} cannot take a range of sizes, unless a plugin's pattern lowers it"
+        return f"{op.name} {WITH_RANGES}"
     return f"{op.name} is not supported, and no plugin has taken it"
 
 

@@ -1,7 +1,8 @@
 """Checks of what a pattern has built, before MLIR or another pattern can trip over it."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
 
 from torch_mlir import ir
 
@@ -12,6 +13,23 @@ from pipeline_ir.context import describe_error
 from pipeline_ir.locations import describe_location
 from pipeline_ir.opaque import is_opaque
 from pipeline_ir.traversal import dependencies
+
+_Result = TypeVar("_Result")
+
+
+def call_pattern(pattern: str, step: Callable[..., _Result], op: ir.Operation, *match: Any) -> _Result:
+    """Its `match` or its `rewrite`. On an opaque op, whatever it raises becomes a named error."""
+    try:
+        return step(op, *match)
+    except Exception as error:  # It is the plugin's own code that runs.
+        if not is_opaque(op):
+            raise
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in frames[-1:])
+        raise CompileError(
+            f"{describe_location(op.location)}: the pattern {pattern} failed on {op.name}{place}: "
+            f"{type(error).__name__}: {error}"
+        ) from error
 
 
 def checked_replacement(values: Any, op: ir.Operation, pattern: str) -> Replacement:

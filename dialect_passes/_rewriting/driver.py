@@ -9,7 +9,7 @@ from typing import Any
 import torch_mlir.rewrite as rewrite
 from torch_mlir import ir
 
-from dialect_passes._rewriting.checks import check_lowering, checked_replacement
+from dialect_passes._rewriting.checks import call_pattern, check_lowering, checked_replacement
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir.attributes import KEPT, PADDED
@@ -104,7 +104,8 @@ class _Run:
     def _try(self, index: int, view: ir.OpView, rewriter: Any) -> bool:
         """The driver's callback, which returns False for success."""
         op, pattern = view.operation, self.rules[index][1]
-        match = pattern.match(op) if len(self.fired) < self.limit and not PADDED.is_on(op) else None
+        may_fire = len(self.fired) < self.limit and not PADDED.is_on(op)
+        match = call_pattern(pattern.name, pattern.match, op) if may_fire else None
         if isinstance(match, Declined):
             self.declined[op, index] = (match, op.location)
         if match is None or match is False or isinstance(match, Declined):
@@ -112,7 +113,9 @@ class _Run:
         self.declined.clear()
         self.fired.append(self._remark(index, True, pattern.summary.format(match), op.location))
         with ir.InsertionPoint(self.scratch.body), op.location:
-            replacement = checked_replacement(pattern.rewrite(op, match), op, pattern.name)
+            replacement = checked_replacement(
+                call_pattern(pattern.name, pattern.rewrite, op, match), op, pattern.name
+            )
         built = [new_view.operation for new_view in self.scratch.body.operations]
         for new_op in built:
             new_op.move_before(op)

@@ -6,7 +6,7 @@ from torch_mlir import ir
 
 from dialect_passes import PASSES, Pass, Remark, apply_passes, lower_opaque_ops
 from pipeline._driver.options import Options
-from pipeline._frontends import import_mlir
+from pipeline._frontends import import_mlir, lower_with_ranges
 from pipeline._tensor_ops.measured import bounding
 from pipeline._tensor_ops.opaque import Claims, claiming
 from pipeline_errors import CompileError
@@ -29,6 +29,7 @@ def claims_of(options: Options, remarks: list[Remark], *, is_emitted: bool) -> C
         frozenset(root for pass_ in passes for pattern in pass_.patterns for root in pattern.roots),
         is_open=is_emitted or bool(options.hooks) or any(map(_has_own_run, passes)),
         lower=lower,
+        lower_with_ranges=lower_with_ranges,
     )
 
 
@@ -47,7 +48,7 @@ def legalize(module: ir.Module, options: Options, *, may_stay_dynamic: bool) -> 
     bounds = {name: bound for name, bound in options.bounds.items() if name is None}
     try:
         with importing(module.context), bounding(bounds), claiming(Claims(is_open=True)):
-            import_mlir(module, (), (), may_stay_dynamic=may_stay_dynamic)
+            import_mlir(module, (), may_stay_dynamic=may_stay_dynamic)
     except CompileError as error:
         raise CompileError(f"a plugin built what cannot compile:\n{error}") from None
 

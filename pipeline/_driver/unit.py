@@ -16,6 +16,7 @@ from pipeline._driver.plugins import claims_of, legalize, lowered_copy, may_have
 from pipeline._extras import require_extra
 from pipeline._frontends import import_model, is_from_transformers, is_language_model
 from pipeline._frontends.common.limits import check_tensor_sizes
+from pipeline._tensor_ops.kept import keeping
 from pipeline._tensor_ops.measured import bounding, step_bound
 from pipeline._tensor_ops.opaque import claiming
 from pipeline_errors import UsageError
@@ -105,7 +106,8 @@ class Unit:
             if self.is_language_model:
                 self._import_language_model()
             else:
-                self._import_other_model()
+                with keeping(self.options.keep):
+                    self._import_other_model()
             if STEPS in self.options.bounds or step_bound() > DEFAULT_MOST_STEPS:
                 with self.module.context:
                     MOST_STEPS.set(self.module.operation, step_bound())
@@ -165,7 +167,6 @@ class Unit:
             self.source,
             example_inputs=options.example_inputs,
             shapes=options.shapes,
-            keep=options.keep,
             may_stay_dynamic=self.may_stay_dynamic,
             cached_tokens=options.context,
         )

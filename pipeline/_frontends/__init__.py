@@ -17,7 +17,8 @@ from pipeline._frontends.common.entries import merge_entries
 from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.common.shapes import Shapes, for_each_model
 from pipeline._frontends.llm.sources import is_language_model, model_files
-from pipeline._tensor_ops.kept import KEEPABLE, check_keep, keeping
+from pipeline._tensor_ops.opaque import Builder, ResultType
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import ModelError, UsageError
 from pipeline_ir import signature
 from pipeline_ir.attributes import AFTER
@@ -26,13 +27,13 @@ from pipeline_ir.foreign import is_mlir
 from pipeline_ir.traversal import symbol_name
 
 __all__ = [
-    "KEEPABLE",
     "companion_files",
     "format_of",
     "import_mlir",
     "import_model",
     "is_from_transformers",
     "is_language_model",
+    "lower_with_ranges",
     "parts_of",
 ]
 
@@ -44,7 +45,6 @@ def import_model(
     *,
     example_inputs: Any = None,
     shapes: Sequence[Shapes] = (),
-    keep: Sequence[str] = (),
     context: ir.Context | None = None,
     may_stay_dynamic: bool = False,
     cached_tokens: int | None = None,
@@ -54,7 +54,6 @@ def import_model(
     With `may_stay_dynamic`, MLIR that is given no shapes keeps its `?`. With `cached_tokens`, an ONNX
     decoder or encoder-decoder keeps its past as state.
     """
-    kept = check_keep(keep)
     if isinstance(source, ir.Module):
         context = source.context
     sources = source if isinstance(source, Mapping) else {"main": source}
@@ -72,8 +71,7 @@ def import_model(
             from pipeline._frontends.pytorch import import_programs
 
             examples = example_inputs if source is sources else {"main": example_inputs}
-            with keeping(kept):
-                return import_programs(sources, examples or {}, shapes)
+            return import_programs(sources, examples or {}, shapes)
         if source is sources and not cached_tokens:
             # PyTorch's models go together, since they may share buffers.
             in_torch = {name: model for name, model in sources.items() if format_of(model) == "torch"}
@@ -81,7 +79,6 @@ def import_model(
             load = partial(
                 import_model,
                 example_inputs=example_inputs,
-                keep=kept,
                 context=context,
                 may_stay_dynamic=may_stay_dynamic,
             )
@@ -93,41 +90,49 @@ def import_model(
             from pipeline._frontends.onnx import import_onnx
 
             keys = list(sources) if source is sources else []
-            with keeping(kept):
-                return import_onnx(
-                    parts_of(source), shapes=shapes, context=context, cached_tokens=cached_tokens, keys=keys
-                )
+            return import_onnx(
+                parts_of(source), shapes=shapes, context=context, cached_tokens=cached_tokens, keys=keys
+            )
         if formats == {"litert"}:
             require_extra("litert", "LiteRT models")
             from pipeline._frontends.litert import import_litert
 
-            with keeping(kept):
-                return import_litert(parts_of(source)[0], shapes=shapes, context=context)
+            return import_litert(parts_of(source)[0], shapes=shapes, context=context)
         from pipeline._frontends.mlir.source import read_mlir
 
-        import_mlir(module := read_mlir(source), shapes, kept, may_stay_dynamic=may_stay_dynamic)
+        import_mlir(module := read_mlir(source), shapes, may_stay_dynamic=may_stay_dynamic)
         return module
 
 
-def import_mlir(
-    module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
-) -> None:
+def import_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic: bool = False) -> None:
     """In place. IR that the back end printed stays as it is, and goes on from where it was."""
     if AFTER.is_on(module.operation):
         return
     from pipeline._frontends.mlir.inlining import inline_calls
+    from pipeline._frontends.mlir.keep import mark_kept_ops
     from pipeline._frontends.mlir.lowering import lower_mlir
     from pipeline._frontends.mlir.torch_values import torch_name
 
-    inline_calls(module)
     # torch-mlir spells an ONNX model in `torch.operator "onnx.Conv"` and its like.
     if any(torch_name(op).startswith("onnx.") for op in module_ops(module)):
-        _import_onnx_operators(module, shapes, keep)
+        inline_calls(module)
+        _import_onnx_operators(module, shapes)
     else:
-        lower_mlir(module, shapes, keep, may_stay_dynamic=may_stay_dynamic)
+        mark_kept_ops(module)
+        inline_calls(module)
+        lower_mlir(module, shapes, may_stay_dynamic=may_stay_dynamic)
 
 
-def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str]) -> None:
+def lower_with_ranges(
+    create: Builder, operands: Sequence[Tensor], results: Sequence[ResultType]
+) -> list[Tensor] | None:
+    """Any front end's opaque op, as a plugin lowers it on `?`. Only the MLIR front end can pad that."""
+    from pipeline._frontends.mlir.dynamic import lowerings
+
+    return lowerings.lower_with_ranges(create, operands, results)
+
+
+def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes]) -> None:
     """Each entry point is turned back into the ONNX model that it spells, and imported as that."""
     require_extra("onnx", "ONNX operators in MLIR")
     from pipeline._frontends.mlir.onnx_operators import model_of
@@ -135,7 +140,7 @@ def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes], keep: Se
     imported: dict[str | None, ir.Module] = {}
     for entry in signature.entry_points(module):
         model = model_of(entry)
-        imported[symbol_name(entry)] = import_model(model, shapes=shapes, keep=keep, context=module.context)
+        imported[symbol_name(entry)] = import_model(model, shapes=shapes, context=module.context)
         entry.erase()
     merged = merge_entries(imported)
     for function in functions(merged):

@@ -54,7 +54,7 @@ What they are made of:
     threefry          the generator of random numbers
     carried, stacks   what goes round a loop, and what it emits
     drafts            regions that may be built again, or dropped
-    kept              `--keep`
+    kept              which ops `--keep` names
 
 What ranges need, which docs/ranges.md explains:
 

@@ -1,121 +1,161 @@
-"""`--keep`: an op stays whole, as a call of a private function that holds its linalg.
+"""`--keep`: which ops it names, and the markers between which such an op is built.
 
-Which of an op's results are used is known only when the model is built. So the op is built in place, between
-two markers, and `outline_kept_ops` moves it out afterwards.
+Which of an op's results are used is known only when the model is built. So the op is built in place, and
+`_frontends/common/outlining.py` then moves what lies between its markers into a private function.
+If a plugin knows the op, it is not built at all, and stays opaque.
 """
 
+import difflib
 import functools
+import re
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import ParamSpec, TypeVar
 
 from torch_mlir import ir
 
-from pipeline._tensor_ops.tensor import Tensor
-from pipeline_errors import UsageError
-from pipeline_ir import build, signature
-from pipeline_ir.attributes import KEPT
-from pipeline_ir.control import graph_blocks
-from pipeline_ir.editing import before, clone_ops
-from pipeline_ir.traversal import dependencies, producer, users
+from pipeline._tensor_ops.opaque import is_claimed
+from pipeline_errors import CompileError, UsageError
 
-KEEPABLE = ("embedding_bag_byte_unpack", "embedding_bag_4bit_unpack", "layer_norm", "softmax")
+START, END = "pending.keep", "pending.end_keep"
 
-_START, _END = "pending.keep", "pending.end_keep"
-_KEPT: ContextVar[Sequence[str]] = ContextVar("kept", default=())
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
+# The names of the `keepable` tensor ops.
+_IN_ANY_FORMAT: list[str] = []
 
 
-def check_keep(names: Sequence[str]) -> tuple[str, ...]:
-    names = (names,) if isinstance(names, str) else tuple(names)
-    for name in names:
-        if name not in KEEPABLE:
-            raise UsageError(f"cannot keep '{name}'. The ops that can be kept are {', '.join(KEEPABLE)}")
-    return names
+class UnmatchedKeepError(UsageError):
+    def __init__(self, message: str, matched: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.matched = matched
+
+
+@dataclass(frozen=True)
+class _Request:
+    # By their plain spellings.
+    names: dict[str, str] = field(default_factory=dict)
+    matched: set[str] = field(default_factory=set)
+    # The model's ops.
+    seen: set[str] = field(default_factory=set)
+
+
+_REQUEST: ContextVar[_Request | None] = ContextVar("kept", default=None)
 
 
 @contextmanager
 def keeping(names: Sequence[str]) -> Iterator[None]:
-    """Inside, the `keepable` ops of these names mark what they build."""
-    token = _KEPT.set(names)
+    """Around an import. At its end, each name must have matched an op."""
+    names = (names,) if isinstance(names, str) else names
+    if not all(isinstance(name, str) and _plain(name) for name in names):
+        raise UsageError(f"the ops to keep go by their names, and not by {names!r}")
+    request = _Request({_plain(name): name for name in names})
+    token = _REQUEST.set(request if names else None)
     try:
         yield
     finally:
-        _KEPT.reset(token)
+        _REQUEST.reset(token)
+    if request.seen:
+        _check_matches(request)
+
+
+def _check_matches(request: _Request) -> None:
+    unmatched = [name for key, name in request.names.items() if key not in request.matched]
+    if unknown := [name for name in unmatched if name not in _IN_ANY_FORMAT]:
+        by_key = {key: op for op in sorted(request.seen) for key in _spellings(op)}
+        near = difflib.get_close_matches(_plain(unknown[0]).rpartition(".")[2], by_key, n=1, cutoff=0.75)
+        raise UnmatchedKeepError(
+            f"cannot keep {', '.join(map(repr, unknown))}: the model has no such op. "
+            + (f"Did you mean {by_key[near[0]]}? " if near else "")
+            + f"It has {', '.join(sorted(request.seen)):.1500}. "
+            + f"These names serve for every format: {', '.join(sorted(_IN_ANY_FORMAT))}",
+            [name for name in request.names.values() if name not in unmatched],
+        )
+    if unmatched:
+        warnings.warn(f"the model has no {' or '.join(unmatched)} to keep", stacklevel=1)
+
+
+def _plain(name: str) -> str:
+    """Case, underscores and PyTorch's prefixes do not count: `torch.ops.aten._softmax` is `aten.softmax`."""
+    name = re.sub(
+        r"^(torch\.(ops\.|nn\.(functional\.)?)?|ai\.onnx\.|tfl\.)|\.default$", "", name.replace("::", ".")
+    )
+    return re.sub(r"[_-]", "", name.lower())
+
+
+@functools.cache
+def _spellings(op: str, overload: str = "") -> tuple[str, ...]:
+    """With or without its namespace and overload. PyTorch's `native_layer_norm` is a `layer_norm` too."""
+    namespace, _, base = _plain(op).rpartition(".")
+    bases = dict.fromkeys([base, re.sub("^(native|safe)", "", base)])
+    names = [name for base in bases for name in (f"{namespace}.{base}", base)]
+    return (*names, *(f"{name}.{_plain(overload)}" for name in names if overload))
+
+
+def is_keeping() -> bool:
+    return _REQUEST.get() is not None
+
+
+def kept_as(op: str, overload: str = "") -> str | None:
+    """The user's name for an op of the model, such as `aten.gelu` or `onnx.Gelu`, if it is to be kept."""
+    if (request := _REQUEST.get()) is None:
+        return None
+    request.seen.add(op)
+    request.matched.update(keys := [key for key in _spellings(op, overload) if key in request.names])
+    return request.names[keys[0]] if keys else None
+
+
+def is_for_plugin(op: str, overload: str = "") -> bool:
+    """Whether an op stays opaque, though we may have a lowering."""
+    return is_keeping() and is_claimed(op) and kept_as(op, overload) is not None
+
+
+def start_marker(name: str, group: int | None = None) -> None:
+    """Stretches of one group that follow each other are one op."""
+    attributes = {"name": ir.StringAttr.get(re.sub(r"[^\w.]+", ".", name))}
+    ir.Operation.create(
+        START, attributes=attributes | ({} if group is None else {"group": ir.StringAttr.get(str(group))})
+    )
+
+
+@contextmanager
+def marked(name: str | None, group: int | None = None) -> Iterator[None]:
+    """What is built inside is one kept op, if there is a name."""
+    if name:
+        start_marker(name, group)
+    try:
+        yield
+    finally:
+        if name:
+            ir.Operation.create(END)
+
+
+def keep_or_lower(op: str, lower: Callable[[], _Result], leave_opaque: Callable[[], _Result]) -> _Result:
+    """Builds an op as `--keep` asks. A plugin that knows the op also gets the forms that we refuse."""
+    if is_for_plugin(op):
+        return leave_opaque()
+    try:
+        with marked(kept_as(op)):
+            return lower()
+    except CompileError:
+        if not is_claimed(op):
+            raise
+    return leave_opaque()
 
 
 def keepable(name: str) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
+    """Lets `--keep` find a tensor op under this name, whichever op of a model calls it."""
+    _IN_ANY_FORMAT.append(name)
+
     def decorate(op: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
         @functools.wraps(op)
-        def marked(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
-            if name not in _KEPT.get():
+        def build(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+            with marked(kept_as(name)):
                 return op(*arguments, **options)
-            # A constant enters the IR at its first use, which must come before the marker.
-            _ = [operand.padded for operand in arguments if isinstance(operand, Tensor)]
-            ir.Operation.create(_START, attributes={"name": ir.StringAttr.get(name)})
-            try:
-                return op(*arguments, **options)
-            finally:
-                ir.Operation.create(_END)
 
-        return marked
+        return build
 
     return decorate
-
-
-def outline_kept_ops(module: ir.Module) -> None:
-    """Once the ops that nothing uses are gone."""
-    for block in [block for function in signature.entry_points(module) for block in graph_blocks(function)]:
-        ops, start = [view.operation for view in block.operations], 0
-        for position, op in enumerate(ops):
-            if op.name == _START:
-                start = position
-            elif op.name == _END:
-                # Scalars are constants and sizes. They stay outside, where later ops may share them.
-                inside = [x for x in ops[start + 1 : position] if isinstance(x.result.type, ir.ShapedType)]
-                if inside:
-                    outline(inside, ops[start].attributes["name"].value, module)
-                ops[start].erase()
-                op.erase()
-
-
-def outline(ops: Sequence[ir.Operation], name: str, module: ir.Module) -> None:
-    """Replaces ops of one block by a call. Constant numbers and lists are copied, and the rest are passed."""
-    defined = [result for op in ops for result in op.results]
-    results = [
-        value for value in defined if any(_outermost(user, ops[0].block) not in ops for user in users(value))
-    ]
-    inputs = dict.fromkeys(value for op in ops for value in dependencies(op) if value not in defined)
-    passed = [value for value in inputs if not _constant_ops(value)]
-
-    def body(*arguments: ir.Value) -> list[ir.Value]:
-        values = dict(zip(passed, arguments, strict=True))
-        clone_ops([*(op for value in inputs for op in _constant_ops(value)), *ops], values)
-        return [values[result] for result in results]
-
-    # The table gives the function a name that no other has.
-    symbols = ir.SymbolTable(module.operation)
-    with before(ops[-1]):
-        with ir.InsertionPoint(module.body):
-            function = build.define_function(name, [value.type for value in passed], body)
-        KEPT.set(function, name)
-        symbols.insert(function)
-        for old, new in zip(results, build.call(function, passed), strict=True):
-            old.replace_all_uses_with(new)
-    for op in reversed(ops):
-        op.erase()
-
-
-def _outermost(op: ir.Operation, block: ir.Block) -> ir.Operation:
-    return op if op.block == block or op.parent.name == "func.func" else _outermost(op.parent, block)
-
-
-def _constant_ops(value: ir.Value) -> list[ir.Operation]:
-    """The ops that make a constant number, or a list of those. No ops for a tensor or any other value."""
-    op = producer(value)
-    if op is None or "tensor" in str(value.type):
-        return []
-    parts = [_constant_ops(operand) for operand in op.operands]
-    return [*(x for part in parts for x in part), op] if all(parts) else []

@@ -16,11 +16,15 @@ from pipeline._tensor_ops.relayout import compact
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError
 from pipeline_ir import build
-from pipeline_ir.attributes import PADDED
+from pipeline_ir.attributes import EFFECTS, PADDED
 from pipeline_ir.constants import make_attribute
 from pipeline_ir.dtypes import DType, type_name
-from pipeline_ir.opaque import opaque_name, plugin_hint, record_elements
-from pipeline_ir.sizes import is_ranged, padded_shape
+from pipeline_ir.opaque import WITH_RANGES, opaque_name, plugin_hint, record_elements
+from pipeline_ir.sizes import RangeError, is_ranged, padded_shape
+
+ResultType = tuple[Shape, DType]
+# Creates an opaque op on these operands, with results of these types.
+Builder = Callable[[Sequence[ir.Value], Sequence[ir.Type]], ir.Operation]
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,10 @@ class Claims:
     is_open: bool = False
     # Applies the plugins' patterns to those opaque ops of a module that a function picks. Says if any fired.
     lower: Callable[[ir.Module, Callable[[ir.Operation], bool]], bool] = lambda module, picks: False
+    # Builds a plugin's lowering of an op on tensors with ranges, if there is one.
+    lower_with_ranges: Callable[[Builder, Sequence[Tensor], Sequence[ResultType]], list[Tensor] | None] = (
+        lambda *_: None
+    )
     # The names that `admits` has been asked for.
     admitted: list[str] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
@@ -60,7 +68,8 @@ def current_claims() -> Claims:
 
 def is_claimed(source_name: str) -> bool:
     """Whether a plugin names the op."""
-    return opaque_name(source_name) in current_claims().names
+    names = current_claims().names
+    return bool(names) and (source_name in names or opaque_name(source_name) in names)
 
 
 def admits(name: str) -> bool:
@@ -72,21 +81,37 @@ def admits(name: str) -> bool:
 
 
 def opaque(
-    name: str,
-    operands: Sequence[Tensor],
-    attributes: Mapping[str, Any],
-    results: Sequence[tuple[Shape, DType]],
+    name: str, operands: Sequence[Tensor | None], attributes: Mapping[str, Any], results: Sequence[ResultType]
 ) -> list[Tensor]:
-    """A pure op. An attribute is a number, string, bytes, array, dtype, or a list or dict of those."""
+    """A pure op, if it has results. An attribute is a number, string, bytes, array, dtype, list or dict."""
     if not admits(name := opaque_name(name)):
         raise CompileError("it is not supported")
+    claims, tensors = current_claims(), [x for x in operands if x is not None]
+    absent = [position for position, x in enumerate(operands) if x is None]
+    given = {**attributes, "absent_operands": absent or None}
+    converted = {key: as_attribute(value) for key, value in given.items() if value is not None}
+
+    def create(values: Sequence[ir.Value], types: Sequence[ir.Type]) -> ir.Operation:
+        op = ir.Operation.create(name, list(types), list(values), converted).operation
+        record_elements(op, [_element(x.dtype) for x in tensors], [_element(dtype) for _, dtype in results])
+        if not results:
+            EFFECTS.set(op, True)
+        return op
+
+    if has_range := is_ranged(*(x.shape for x in tensors), *(shape for shape, _ in results)):
+        if (
+            name in claims.names
+            and (lowered := claims.lower_with_ranges(create, tensors, results)) is not None
+        ):
+            return lowered
+        if not claims.is_open:
+            raise RangeError(f"it {WITH_RANGES}")
     types = [build.tensor_type(padded_shape(shape), dtype) for shape, dtype in results]
-    converted = {key: as_attribute(value) for key, value in attributes.items() if value is not None}
-    op = ir.Operation.create(name, types, [compact(x).padded for x in operands], converted).operation
-    record_elements(op, [_element(x.dtype) for x in operands], [_element(dtype) for _, dtype in results])
-    if is_ranged(*(x.shape for x in operands), *(shape for shape, _ in results)):
+    op = create([compact(x).padded for x in tensors], types)
+    if has_range:
         PADDED.set(op, True)
-    return [Tensor(value, dtype, shape) for value, (shape, dtype) in zip(op.results, results, strict=True)]
+    pairs = zip(op.results, results, strict=True)
+    return [Tensor(value, dtype, shape if has_range else None) for value, (shape, dtype) in pairs]
 
 
 def _element(dtype: DType) -> ir.Type:

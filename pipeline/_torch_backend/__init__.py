@@ -18,6 +18,7 @@ from pipeline._frontends.pytorch.arrays import to_array
 from pipeline._runtime.arrays import to_torch
 from pipeline._runtime.base_model import BaseModel, as_list
 from pipeline._runtime.state import RANDOM_STATE
+from pipeline._tensor_ops.kept import UnmatchedKeepError
 from pipeline._torch_backend.bound_graph import Axis, BoundGraph, Orders
 from pipeline._torch_backend.gradients import Gradients
 from pipeline._torch_backend.overlaps import Overlap, find_overlaps
@@ -148,6 +149,16 @@ class _CompiledGraph:
         return self._specializations[key]
 
     def _load(self, bound: BoundGraph, examples: list[torch.Tensor], shapes: Mapping[str, Any]) -> BaseModel:
+        try:
+            return self._compile(bound, examples, shapes)
+        except UnmatchedKeepError as error:
+            # This graph may be only a part of the model.
+            self._options["keep"] = error.matched
+            return self._compile(bound, examples, shapes)
+
+    def _compile(
+        self, bound: BoundGraph, examples: list[torch.Tensor], shapes: Mapping[str, Any]
+    ) -> BaseModel:
         if self._device == "reference":
             plugins = {key: self._options[key] for key in ("keep", "passes") if key in self._options}
             module = pipeline.lower(bound, "linalg", examples, shapes=shapes, **plugins)

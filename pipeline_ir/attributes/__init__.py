@@ -158,7 +158,7 @@ TIES_AWAY = Attribute(
 )
 KEPT = Attribute(
     "pipeline.kept",
-    (FUNCTION, *_GENERIC),
+    (FUNCTION, *_GENERIC, "chlo.*", "stablehlo.*", "tosa.*"),
     "It is all or part of the op of this name, which `--keep` holds whole.",
     forms.STRING,
 )

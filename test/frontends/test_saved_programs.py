@@ -223,8 +223,8 @@ def test_blocks_under_autocast_load():
 
 def test_all_custom_ops_are_named(members):
     path = write(with_target(members, "torch.ops.mine.first.default", "torch.ops.mine.second.default"))
-    with pytest.raises(pipeline.CompileError, match=r"mine\.first, mine\.second"):
-        load_program(path)
+    with pytest.raises(pipeline.CompileError, match=r"(?s)mine\.first is not supp.*mine\.second is not supp"):
+        pipeline.compile(path, target="portable")
 
 
 def test_a_tensors_attributes_have_plain_names(members):
@@ -339,5 +339,5 @@ def test_the_ops_in_a_body_are_checked_too(target):
         return torch.ops.higher_order.cond(flag, lambda x: (x.sin(),), lambda x: (x.cos(),), (x,))
 
     program = torch.export.export(Function(function), (torch.tensor(True), floats(2)))
-    with pytest.raises(pipeline.PipelineError, match=f"could run code: it calls {target}|custom ops"):
+    with pytest.raises(pipeline.PipelineError, match=f"could run code: it calls {target}"):
         load_program(write(with_graph(members_of(program), edit)))

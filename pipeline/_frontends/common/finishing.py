@@ -5,8 +5,8 @@ from torch_mlir import ir
 from pipeline._frontends.common import hiding
 from pipeline._frontends.common.functions import functions, remove_unused_ops
 from pipeline._frontends.common.in_place import update_in_place
+from pipeline._frontends.common.outlining import outline_kept_ops
 from pipeline._frontends.common.random_state import add_random_state
-from pipeline._tensor_ops.kept import outline_kept_ops
 from pipeline_ir.context import run_passes
 from pipeline_ir.measured import read_from_ops
 

@@ -5,8 +5,9 @@ import struct
 from pipeline._frontends.common.operands import inferred_elements
 from pipeline._frontends.litert import codes, custom, lists, ops, products
 from pipeline._frontends.litert.node import Lowering, Node
-from pipeline._frontends.litert.unknown import lowering_of_unknown
+from pipeline._frontends.litert.unknown import as_opaque, lowering_of_unknown
 from pipeline._tensor_ops.arithmetic import cast
+from pipeline._tensor_ops.kept import keep_or_lower
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant
 from pipeline._units import format_type
 from pipeline_errors import ModelError
@@ -36,7 +37,9 @@ def lowering_for(node: Node) -> Lowering:
 
 def lower(node: Node) -> list[Tensor]:
     try:
-        lowered = lowering_for(node)(node)
+        lowered = keep_or_lower(
+            f"litert.{node.op}", lambda: lowering_for(node)(node), lambda: as_opaque(node)
+        )
     except _MISFITS as error:
         operands = ", ".join(
             "none" if x is None else format_type(x.dtype.name, x.shape) for x in node.operands

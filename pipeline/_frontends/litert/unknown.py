@@ -15,7 +15,7 @@ from pipeline_errors import CompileError
 
 def lowering_of_unknown(node: Node, *, has_float_form: bool) -> Lowering:
     if admits(f"litert.{node.op}"):
-        return _opaque
+        return as_opaque
     if node.is_custom and node.op.startswith("Flex"):
         raise CompileError(
             f"it runs {node.op.removeprefix('Flex')} in TensorFlow, which is not supported. "
@@ -35,7 +35,7 @@ def flex_map(data: bytes) -> dict[str, Any] | None:
         return None
 
 
-def _opaque(node: Node) -> list[Tensor]:
+def as_opaque(node: Node) -> list[Tensor]:
     if node.is_custom:
         attributes = flex_map(node.options) or {"options": node.options or None}
     else:

@@ -8,6 +8,7 @@ from torch_mlir import ir
 from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_values import is_dynamic, torch_name
+from pipeline._tensor_ops import kept
 from pipeline._tensor_ops.opaque import admits, current_claims
 from pipeline_errors import CompileError
 from pipeline_ir import signature
@@ -20,7 +21,7 @@ from pipeline_ir.remembering import remembered
 from pipeline_ir.traversal import nested_ops, symbol_name
 
 _DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
-_OTHER_OPS = (*CONTROL_OPS, "scf.condition", "scf.yield", "cf.assert")
+_OTHER_OPS = (*CONTROL_OPS, "scf.condition", "scf.yield", "cf.assert", kept.START, kept.END)
 # What feeds a torch op that was not lowered is left over with it, and says nothing new.
 _PLUMBING = ("torch_c.", "torch.constant.", "torch.prim.List", "torch.vtensor.literal")
 _WITHOUT_SIZES = " on dynamic dimensions: give them fixed sizes with --shape"
@@ -111,7 +112,9 @@ def _without_kernels(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
 def _why(op: ir.Operation, dynamic: bool) -> str:
     if op.name == pending.REFUSED:
         return str(op.attributes["reason"].value)
-    name = f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op)
+    name = (
+        f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op) or op.name
+    )
     is_unsized = dynamic and any(map(is_dynamic, [*op.operands, *op.results]))
     return f"{name} is not supported{_WITHOUT_SIZES if is_unsized else ''}"
 

@@ -8,6 +8,7 @@ from torch_mlir import ir
 from pipeline._frontends.common import hiding
 from pipeline._frontends.common.functions import functions, module_ops, remove_unused_ops
 from pipeline._frontends.common.in_place import update_in_place
+from pipeline._frontends.common.outlining import outline_kept_ops
 from pipeline._frontends.common.shapes import Shapes
 from pipeline._frontends.mlir import boundary, pending
 from pipeline._frontends.mlir.changed_inputs import legalize_mutable_inputs
@@ -17,7 +18,7 @@ from pipeline._frontends.mlir.dynamic import pad_to_ranges
 from pipeline._frontends.mlir.legality import check_legal, refuse_unknown_elements, with_refusals
 from pipeline._frontends.mlir.ml_program import legalize_globals
 from pipeline._frontends.mlir.odd_widths import widen_odd_integers
-from pipeline._frontends.mlir.opaque_ops import adopt_unregistered_ops, lower_unsized_ops, unsized_ops
+from pipeline._frontends.mlir.opaque_ops import adopt_opaque_ops, lower_unsized_ops, unsized_ops
 from pipeline._frontends.mlir.scalar_ports import legalize_ports
 from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
 from pipeline._frontends.mlir.static_shapes import (
@@ -29,7 +30,7 @@ from pipeline._frontends.mlir.static_shapes import (
 from pipeline._frontends.mlir.tm_tensor import legalize_tm_tensor
 from pipeline._frontends.mlir.torch_dialect import lower_torch_dialect
 from pipeline._frontends.mlir.torch_values import is_dynamic, is_vtensor, literal, shape_and_dtype
-from pipeline_errors import ModelError, UsageError
+from pipeline_errors import ModelError
 from pipeline_ir import signature
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.control import graph_ops
@@ -46,11 +47,9 @@ from pipeline_ir.traversal import (
 _LOADED = (ir.DenseElementsAttr, ir.IntegerAttr, ir.FloatAttr, ir.BoolAttr)
 
 
-def lower_mlir(
-    module: ir.Module, shapes: Sequence[Shapes], keep: Sequence[str], *, may_stay_dynamic: bool = False
-) -> None:
+def lower_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic: bool = False) -> None:
     """After `inline_calls`."""
-    adopt_unregistered_ops(module)
+    adopt_opaque_ops(module)
     legalize_ports(module)
     widen_odd_integers(module)
     raise_scatter_loops(module)
@@ -58,14 +57,12 @@ def lower_mlir(
     legalize_globals(module)
     dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
     ranged = {} if dynamic else specialize_entry_points(module, shapes)
-    if ranged and keep:
-        raise UsageError("--keep does not go with a range of sizes for MLIR")
     refuse_unknown_elements(module)
     settle_attributes(module)
     with with_refusals(module):
-        _lower_to_linalg(module, keep=keep, stays_dynamic=dynamic)
+        _lower_to_linalg(module, stays_dynamic=dynamic)
         while not dynamic and lower_unsized_ops(module):
-            _lower_to_linalg(module, keep=(), stays_dynamic=False)
+            _lower_to_linalg(module, stays_dynamic=False)
     dynamic |= may_stay_dynamic and not ranged and bool(unsized_ops(module))
     opened = filter(partial(_has_open_sizes, may_stay=dynamic), signature.entry_points(module))
     unsized = {symbol_name(function): fixed_shapes(function) for function in opened} | ranged
@@ -75,6 +72,7 @@ def lower_mlir(
             pad_to_ranges(module, functions_by_name(module)[name], inputs)
         remove_unused_ops(module)
         check_legal(module)
+    outline_kept_ops(module)
 
 
 def _has_open_sizes(function: ir.Operation, *, may_stay: bool) -> bool:
@@ -84,13 +82,13 @@ def _has_open_sizes(function: ir.Operation, *, may_stay: bool) -> bool:
     return has_unknown or any(op.name == pending.DEFERRED for op in ops)
 
 
-def _lower_to_linalg(module: ir.Module, *, keep: Sequence[str], stays_dynamic: bool) -> None:
+def _lower_to_linalg(module: ir.Module, *, stays_dynamic: bool) -> None:
     """An op that cannot be lowered stays, or leaves a refusal in its place."""
     boundary.record_unsigned_types(module)
     lower_dialects(module)
     _load_weights(module)
     if _is_in_torch_dialect(module):
-        lower_torch_dialect(module, keep=keep, stays_dynamic=stays_dynamic)
+        lower_torch_dialect(module, stays_dynamic=stays_dynamic)
     refine_shapes(module, in_torch=False)
     legalize_tm_tensor(module)
     update_in_place(module)

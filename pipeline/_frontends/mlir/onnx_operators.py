@@ -28,7 +28,7 @@ _LITERAL = "torch.vtensor.literal"
 
 def model_of(function: ir.Operation) -> onnx.ModelProto:
     refuse(
-        (f"{torch_name(op)} is not supported in a function of ONNX operators", op.location)
+        (f"{torch_name(op) or op.name} is not supported in a function of ONNX operators", op.location)
         for op in nested_ops(function)
         if op.name not in (*_PLUMBING, _LITERAL) and not torch_name(op).startswith("onnx.")
     )
@@ -65,7 +65,8 @@ class _Writer:
             is_model = block.owner.name == "func.func"
             output.name = f"output{position}" if is_model else f"{output.name}.{position}"
             nodes.append(helper.make_node("Identity", [self._name(result)], [output.name]))
-        return helper.make_graph(nodes, "graph", inputs, outputs, weights)
+        declared = [self._declared(result) for op in ops for result in op.results if has_known_type(result)]
+        return helper.make_graph(nodes, "graph", inputs, outputs, weights, value_info=declared)
 
     def _name(self, value: ir.Value) -> str:
         if str(value.type) == "!torch.none":

@@ -8,7 +8,7 @@ from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.static_shapes import static_source
 from pipeline._frontends.mlir.torch_values import is_dynamic
 from pipeline._tensor_ops.opaque import admits, current_claims
-from pipeline_ir.attributes import EFFECTS
+from pipeline_ir.attributes import EFFECTS, KEPT
 from pipeline_ir.editing import rename
 from pipeline_ir.opaque import element_types, is_opaque, opaque_name, opaque_ops, record_elements
 from pipeline_ir.traversal import is_used
@@ -17,13 +17,16 @@ from pipeline_ir.traversal import is_used
 _IMPURE = ("stablehlo.rng", "stablehlo.infeed", "stablehlo.recv", "tosa.variable_read")
 
 
-def adopt_unregistered_ops(module: ir.Module) -> None:
+def adopt_opaque_ops(module: ir.Module) -> None:
     """Before anything is dropped or retyped. An op with no used result is there for its effects."""
     for op in opaque_ops(module.operation):
         if not module.context.is_registered_operation(op.name):
             record_elements(op, *element_types(op))
             if not any(map(is_used, op.results)):
                 EFFECTS.set(op, True)
+        elif KEPT.is_on(op):
+            record_elements(op, *element_types(op))
+            hiding.hide_whole(op)
 
 
 def unsized_ops(module: ir.Module) -> list[ir.Operation]:

@@ -134,6 +134,12 @@ def constant_op(vtensor: ir.Value) -> ir.Operation | None:
 
 
 def torch_name(op: ir.Operation) -> str:
-    """`aten.cumsum`, whether or not the torch dialect has an op of its own for it."""
+    """`aten.cumsum`, whether or not the torch dialect has its own op for it. Empty in other dialects."""
     name = op.attributes["name"].value if op.name == "torch.operator" else op.name
-    return str(name).removeprefix("torch.")
+    return str(name).removeprefix("torch.") if op.name.startswith("torch.") else ""
+
+
+def without_overload(name: str) -> tuple[str, str]:
+    """`aten.add` and `Tensor` for `aten.add.Tensor`."""
+    parts = name.split(".", 2)
+    return ".".join(parts[:2]), "".join(parts[2:])

@@ -1,7 +1,7 @@
 """The walk over a graph's nodes, into its functions and subgraphs."""
 
 from collections import ChainMap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,12 +16,21 @@ from pipeline._frontends.onnx.folding import can_fold, fold
 from pipeline._frontends.onnx.graphs import label, needed, output_names, qualified, subgraphs
 from pipeline._frontends.onnx.halves import lower_in_f32
 from pipeline._frontends.onnx.microsoft import check_signature
-from pipeline._frontends.onnx.model import OnnxModel, domain_of, dtype_from_onnx, read_opsets
-from pipeline._frontends.onnx.node import Node, Value, ranged_sizes, static_shape
+from pipeline._frontends.onnx.model import OnnxModel, domain_of, read_opsets
+from pipeline._frontends.onnx.node import Node, Value
+from pipeline._frontends.onnx.opaque_nodes import (
+    leave_opaque,
+    named_sizes,
+    result_type,
+    source_name,
+    unsupported,
+)
 from pipeline._frontends.onnx.ops import LOWERINGS
 from pipeline._frontends.onnx.ops.elementwise import check_divisor
 from pipeline._frontends.onnx.schema import Inference, find_function, find_schema
 from pipeline._frontends.onnx.size_arithmetic import fold_sizes
+from pipeline._tensor_ops.kept import keep_or_lower, kept_as, marked
+from pipeline._tensor_ops.opaque import is_claimed
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError, PipelineError
 from pipeline_ir import build
@@ -46,13 +55,15 @@ class _GraphScope:
     is_expansion: bool = False
     # Where something is only being tried, so that the first error ends it and none is listed.
     is_trial: bool = False
+    # The types that the graph or the function gives its values, by name.
+    declared: MutableMapping[str, onnx.TypeProto] = field(default_factory=dict)
 
     def within(self, proto: onnx.NodeProto) -> "_GraphScope":
         if len(self.callers) > _DEEPEST_NESTING:
             raise MalformedError("functions are recursive, or nested too deeply")
         callers = (*self.callers, f"{label(proto)} ({proto.op_type})")
         return _GraphScope(
-            self.values, self.opsets, self.arguments, callers, self.is_expansion, self.is_trial
+            self.values, self.opsets, self.arguments, callers, self.is_expansion, self.is_trial, self.declared
         )
 
 
@@ -64,12 +75,12 @@ class Walker:
             for function in model.proto.functions
         }
         graph = model.proto.graph
-        self._declared = {
-            value.name: value.type for value in (*graph.value_info, *graph.input, *graph.output)
-        }
+        self._declared = _types_in(*graph.value_info, *graph.input, *graph.output)
+        self._input_sizes: dict[str, int] = {}
 
     def run_main(self, inputs: Mapping[str, Tensor]) -> list[Value]:
         graph, scope = self._model.proto.graph, _GraphScope(ChainMap(), self._model.opsets)
+        self._input_sizes = named_sizes(list(inputs), list(inputs.values()), self._declared)
         with suppress(UnknownValueError):
             results = self._run_graph(scope, graph, inputs, output_names(graph))
         if self._problems:
@@ -92,9 +103,9 @@ class Walker:
             raise CompileError("sparse initializers are not supported")
         weights = {tensor.name: constant(self._model.read_tensor(tensor)) for tensor in graph.initializer}
         values = outer.values.new_child({**weights, **inputs})
-        return self._run_nodes(
-            graph.node, outputs, replace(outer, values=values, is_trial=outer.is_trial or is_trial)
-        )
+        declared = ChainMap(_types_in(*graph.value_info, *graph.input, *graph.output), outer.declared)
+        scope = replace(outer, values=values, declared=declared, is_trial=outer.is_trial or is_trial)
+        return self._run_nodes(graph.node, outputs, scope)
 
     def _run_nodes(
         self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: _GraphScope
@@ -132,7 +143,7 @@ class Walker:
             bodies.append(needed(function.node, function.output))
             scope = replace(scope, opsets={**scope.opsets, **read_opsets(function)})
         elif not has_run and not _has_lowering(proto, scope):
-            self._problems.add(proto.op_type, proto.input, ": ".join(scope.callers), _unsupported(proto))
+            self._problems.add(proto.op_type, proto.input, ": ".join(scope.callers), unsupported(proto))
         for node in (node for body in bodies for node in body):
             self._check_names(node, scope.within(node))
 
@@ -142,17 +153,18 @@ class Walker:
         with suppress(PipelineError, UnknownValueError):
             inputs, schema = _look_up(proto.input, scope), find_schema(proto, scope.opsets)
             inferred = self._inference.infer(schema, proto, inputs, scope.opsets) if schema else {}
+            sizes = self._sizes_for(proto, inputs, scope)
             for position, name in enumerate(proto.output):
-                type_ = inferred.get(name, self._declared.get(name))
-                if type_ and (shape := static_shape(type_, ranged_sizes(inputs))) is not None:
-                    dtype = dtype_from_onnx(type_.tensor_type.elem_type)
+                if type_ := result_type(name, inferred, scope.declared, sizes):
+                    shape, dtype = type_
                     results[position] = Tensor(build.empty(padded_shape(shape), dtype), dtype, shape)
         return results
 
     def _run_node(self, proto: onnx.NodeProto, scope: _GraphScope) -> Sequence[Value]:
         inputs = _look_up(proto.input, scope)
-        if function := self._local_function(proto):
-            return self._call(function, proto, inputs, scope)
+        if (function := self._local_function(proto)) and not is_claimed(source_name(proto)):
+            with marked(kept_as(source_name(proto))):
+                return self._call(function, proto, inputs, scope)
         schema, opset = find_schema(proto, scope.opsets), scope.opsets[domain_of(proto)]
         if not schema and qualified(proto) in LOWERINGS:
             check_signature(proto, inputs)
@@ -160,17 +172,39 @@ class Walker:
         attributes = {attribute.name: self._read_attribute(attribute) for attribute in proto.attribute}
         names, run_subgraph = (proto.input, proto.output), partial(self._run_graph, scope)
         node = Node(proto.op_type, opset, *names, inputs, attributes, inferred, self._declared, run_subgraph)
+
+        def as_opaque() -> Sequence[Value]:
+            return leave_opaque(proto, node, scope.declared, self._sizes_for(proto, inputs, scope))
+
+        def lower() -> Sequence[Value]:
+            if function:
+                return self._call(function, proto, inputs, scope)
+            results = self._lower(proto, node, schema, scope)
+            return as_opaque() if results is None else results
+
+        return lower() if scope.is_expansion else keep_or_lower(source_name(proto), lower, as_opaque)
+
+    def _lower(
+        self, proto: onnx.NodeProto, node: Node, schema: onnx.defs.OpSchema | None, scope: _GraphScope
+    ) -> Sequence[Value] | None:
+        """None for an op that we do not know."""
         if qualified(proto) in ("Div", "Mod"):
             check_divisor(node[1])
         if schema and not domain_of(proto) and can_fold(node):
             return lower_in_f32(node, partial(fold, proto), folds=True)
-        if inferred and not domain_of(proto) and (folded := fold_sizes(node)):
+        if node.inferred and not domain_of(proto) and (folded := fold_sizes(node)):
             return (folded,)
         if lowering := LOWERINGS.get(qualified(proto)):
             return lower_in_f32(node, lowering)
-        if schema and (function := find_function(schema, proto, inputs, opset)):
-            return self._expand(function, proto, inputs, scope)
-        raise _unsupported(proto)
+        if schema and (function := find_function(schema, proto, node.inputs, node.opset)):
+            return self._expand(function, proto, node.inputs, scope)
+        return None
+
+    def _sizes_for(
+        self, proto: onnx.NodeProto, inputs: Sequence[Value], scope: _GraphScope
+    ) -> dict[str, int]:
+        """By the names of dimensions: those of the node's inputs, and else of the model's."""
+        return self._input_sizes | named_sizes(proto.input, inputs, scope.declared)
 
     def _expand(
         self, function: onnx.FunctionProto, call: onnx.NodeProto, inputs: Sequence[Value], scope: _GraphScope
@@ -191,7 +225,13 @@ class Walker:
         values.update(zip(function.input, inputs, strict=False))
         arguments = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
         opsets = {**outer.opsets, **read_opsets(function)}
-        scope = replace(outer, values=ChainMap(values), opsets=opsets, arguments=arguments)
+        ports = [
+            *zip(function.input, call.input, strict=False),
+            *zip(function.output, call.output, strict=False),
+        ]
+        declared = {own: outer.declared[name] for own, name in ports if name in outer.declared}
+        declared |= _types_in(*function.value_info)
+        scope = replace(outer, values=ChainMap(values), opsets=opsets, arguments=arguments, declared=declared)
         wanted = [name if used else "" for name, used in zip(function.output, call.output, strict=False)]
         return self._run_nodes(function.node, wanted, scope)
 
@@ -205,14 +245,14 @@ class Walker:
 
 
 def _has_lowering(proto: onnx.NodeProto, scope: _GraphScope) -> bool:
-    if qualified(proto) in LOWERINGS:
+    if qualified(proto) in LOWERINGS or is_claimed(source_name(proto)):
         return True
     schema = find_schema(proto, scope.opsets)
     return schema is not None and (schema.has_function or schema.has_context_dependent_function)
 
 
-def _unsupported(proto: onnx.NodeProto) -> CompileError:
-    return CompileError(f"the op {qualified(proto)} is not supported")
+def _types_in(*values: onnx.ValueInfoProto) -> dict[str, onnx.TypeProto]:
+    return {value.name: value.type for value in values}
 
 
 def _look_up(names: Iterable[str], scope: _GraphScope) -> list[Value]:

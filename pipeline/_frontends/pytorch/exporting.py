@@ -19,7 +19,7 @@ from pipeline._frontends.pytorch.arrays import to_tensor
 from pipeline._frontends.pytorch.draws import check_layers_do_not_draw
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.guards import Guards
-from pipeline._frontends.pytorch.nodes import inputs_of, value_of
+from pipeline._frontends.pytorch.nodes import graphs_of, inputs_of, value_of
 from pipeline._frontends.pytorch.tracing import Trace, trace
 from pipeline._frontends.pytorch.tracing.control_flow import TRACED_INLINE
 from pipeline._frontends.pytorch.tracing.python_state import Written
@@ -156,8 +156,11 @@ def _of_program(program: ExportedProgram, shapes: Shapes) -> Traceable | Exporte
 
 
 def _has_control_flow(program: ExportedProgram) -> bool:
-    graphs = (module.graph for module in program.graph_module.modules() if hasattr(module, "graph"))
-    return any(node.target in (*TRACED_INLINE, *RECURRENT_OPS) for graph in graphs for node in graph.nodes)
+    return any(
+        node.target in (*TRACED_INLINE, *RECURRENT_OPS)
+        for graph in graphs_of(program)
+        for node in graph.nodes
+    )
 
 
 def _traceable(program: ExportedProgram, fixed: Mapping[str, Shape], failure: _Failure) -> Traceable:

@@ -8,10 +8,13 @@ from typing import Any
 import numpy as np
 import torch
 from torch.fx import Node, map_arg
+from torch.fx.node import map_aggregate
+from torch.utils import _pytree as pytree
 
 from pipeline._frontends.aten import AS_ELEMENTS, FINDING_SIZES, POINTWISE, TAKING_POSITIONS, lower
 from pipeline._frontends.aten.call import Call, as_constant
 from pipeline._frontends.aten.complex_numbers import Complex
+from pipeline._frontends.aten.opaque_calls import opaque_call
 from pipeline._frontends.aten.promotion import COMPARISONS
 from pipeline._frontends.pytorch.arrays import numpy_dtype
 from pipeline._frontends.pytorch.checked import promoted_type
@@ -19,6 +22,7 @@ from pipeline._frontends.pytorch.control_lowering import lower_control
 from pipeline._frontends.pytorch.locations import node_location
 from pipeline._frontends.pytorch.nodes import arguments_of, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.numbers import NUMBER_OPS, ROUNDINGS, is_size, number_type
+from pipeline._frontends.pytorch.opaque_nodes import SourceCall, plain_argument
 from pipeline._frontends.pytorch.scaled_sizes import check_float_steps
 from pipeline._frontends.pytorch.symbols import TracedSizes, asserted_range
 from pipeline._tensor_ops.arithmetic import cast
@@ -82,6 +86,20 @@ class GraphLowering:
 
         with node_location(node):
             self._values[node] = lower_control(node, read, region)
+
+    def leave_opaque(self, node: Node) -> None:
+        """Its results have the types that its fake implementation gave."""
+        call, traced = SourceCall.of(node), value_of(node)
+        assert call is not None
+        fakes = [leaf for leaf in pytree.tree_leaves(traced) if leaf is not None]
+        if not all(torch.is_tensor(fake) and not fake.is_complex() for fake in fakes):
+            raise CompileError("a plugin can take only an op whose results are tensors of real numbers")
+        if not all(self._symbols.knows(size) for fake in fakes for size in fake.shape):
+            raise CompileError("a plugin cannot take an op whose result has a size that depends on the data")
+        with node_location(node):
+            arguments = map_arg(map_aggregate(call.arguments, plain_argument), self.value)
+            results = iter(opaque_call(call.name, call.overload, arguments, list(map(self._type_of, fakes))))
+        self._values[node] = pytree.tree_map_only(torch.Tensor, lambda _: next(results), traced)
 
     def stand_in_for(self, node: Node) -> bool:
         """Gives a node that is refused a value, if it is a tensor whose shape and type can be had."""

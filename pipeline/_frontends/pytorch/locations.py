@@ -1,5 +1,6 @@
 """Where in the model's source an FX node came from."""
 
+import json
 import re
 from collections.abc import Iterable
 from itertools import islice, takewhile
@@ -10,7 +11,7 @@ import torch
 from torch.fx import Node
 from torch_mlir import ir
 
-from pipeline._frontends.pytorch.nodes import OWN_OPS
+from pipeline._frontends.pytorch.nodes import ORIGINAL, OWN_OPS, op_name
 from pipeline_ir.locations import describe_location
 
 _COMPILER = str(Path(__file__).parent)
@@ -32,12 +33,20 @@ def node_location(node: Node) -> ir.Location:
 
 
 def describe_node(node: Node) -> str:
+    return f"{describe_location(node_location(node))}: {called_op(node)}"
+
+
+def called_op(node: Node) -> str:
+    """The op that the model called, through whatever wraps it."""
     op = node.args[1] if node.target is torch.ops.higher_order.with_effects else node.target
+    if str(op).startswith("auto_functionalized"):
+        op = node.args[0]
+    elif op_name(node) == "saved_call":
+        op = json.loads(node.args[1])["name"]
     # Nobody calls a prim: PyTorch has decomposed an ATen op into it, perhaps of another name.
     if str(op).startswith("prims."):
-        op = node.meta.get("original_aten", op)
-    name = re.sub(rf"^{OWN_OPS}\.", "torch.", str(op).removesuffix(".default"))
-    return f"{describe_location(node_location(node))}: {name}"
+        op = node.meta.get(ORIGINAL, op)
+    return re.sub(rf"^{OWN_OPS}\.", "torch.", str(op).removesuffix(".default"))
 
 
 def place_in_model(frames: Iterable[tuple[FrameType, int]]) -> str:

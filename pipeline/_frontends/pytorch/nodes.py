@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputSpec, OutputSpec
-from torch.fx import Node, map_arg
+from torch.fx import Graph, Node, map_arg
 
 aten = torch.ops.aten
 # Decompositions, by op. One returns NotImplemented for a form that has a lowering.
@@ -15,7 +15,11 @@ Decompositions = dict[Any, Callable[..., Any]]
 # In the meta of a node that could not be decomposed: why it is refused.
 REFUSAL = "pipeline_refusal"
 # In the meta of any node: where in the model it came from.
-PLACE = ("stack_trace", "nn_module_stack")
+PLACE = ("stack_trace", "nn_module_stack", "custom")
+# The one of those that is ours to fill, and which PyTorch copies to the nodes that it decomposes a node into.
+TAGS = "custom"
+# In the meta of a decomposed node: the op that it is a part of.
+ORIGINAL = "original_aten"
 # The namespace of the ops that our own traces hold in place of PyTorch's.
 OWN_OPS = "pipeline"
 
@@ -45,6 +49,10 @@ def inputs_of(program: ExportedProgram) -> dict[Node, InputSpec]:
 
 def outputs_of(program: ExportedProgram) -> list[tuple[Any, OutputSpec]]:
     return list(zip(program.graph.output_node().args[0], program.graph_signature.output_specs, strict=True))
+
+
+def graphs_of(program: ExportedProgram) -> list[Graph]:
+    return [module.graph for module in program.graph_module.modules() if hasattr(module, "graph")]
 
 
 def op_name(node: Node) -> str:

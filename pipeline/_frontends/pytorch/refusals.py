@@ -10,12 +10,17 @@ from torch.fx import Graph, Node
 from pipeline._frontends.aten import LOWERINGS, POINTWISE
 from pipeline._frontends.pytorch.checked import Pair, checked_pairs, pairs_of
 from pipeline._frontends.pytorch.graph_lowering import GraphLowering
-from pipeline._frontends.pytorch.locations import describe_node
+from pipeline._frontends.pytorch.keep import kept_tag
+from pipeline._frontends.pytorch.locations import called_op, describe_node
 from pipeline._frontends.pytorch.nodes import REFUSAL, is_tensor, op_name, value_of
 from pipeline._frontends.pytorch.numbers import NUMBER_OPS, is_size
+from pipeline._frontends.pytorch.opaque_nodes import is_left_to_plugins
 from pipeline._frontends.pytorch.regions import ARGUMENT, CONTROL_OPS, REGION, nodes_in, owner_of
+from pipeline._tensor_ops.kept import marked
 from pipeline_errors import CompileError, ModelError, PipelineError
 from pipeline_ir.progress import counted
+
+_UNKNOWN = "is not supported"
 
 
 class Refusals:
@@ -48,7 +53,7 @@ class _LostError(Exception):
 
 def lower_or_refuse(lowering: GraphLowering, graph: Graph, refusals: Refusals) -> None:
     """Zeros stand in for the result of a refused op, so that the ops after it are tried too."""
-    problems, reported, lost = find_problems(graph, checked_pairs()), set(), set[Node]()
+    (problems, opaque), reported, lost = _triage(graph), set(), set[Node]()
 
     def lower_region(marker: Node) -> None:
         for node in nodes_in(marker):
@@ -60,15 +65,15 @@ def lower_or_refuse(lowering: GraphLowering, graph: Graph, refusals: Refusals) -
         try:
             if node in problems or not lost.isdisjoint(node.all_input_nodes):
                 raise _LostError
-            return (
-                lowering.lower_control(node, lower_region)
-                if node.target in CONTROL_OPS
-                else lowering.lower(node)
-            )
+            if node in opaque:
+                return lowering.leave_opaque(node)
+            with marked(*kept_tag(node)):
+                is_control = node.target in CONTROL_OPS
+                return lowering.lower_control(node, lower_region) if is_control else lowering.lower(node)
         except _LostError:
             pass
         except (CompileError, ModelError) as error:
-            if (cause := (node.target, str(error))) not in reported:
+            if (cause := (called_op(node), str(error))) not in reported:
                 reported.add(cause)
                 refusals.add(type(error)(f"{describe_node(node)}: {error}"))
         if not lowering.stand_in_for(node):
@@ -80,10 +85,21 @@ def lower_or_refuse(lowering: GraphLowering, graph: Graph, refusals: Refusals) -
 
 def refuse_what_has_no_lowering(graph: Graph) -> None:
     firsts: dict[tuple[object, str], Node] = {}
-    for node, problem in find_problems(graph, checked_pairs()).items():
-        firsts.setdefault((node.target, problem), node)
+    for node, problem in _triage(graph)[0].items():
+        firsts.setdefault((called_op(node), problem), node)
     if firsts:
         raise CompileError("\n".join(f"{describe_node(node)} {why}" for (_, why), node in firsts.items()))
+
+
+def _triage(graph: Graph) -> tuple[dict[Node, str], set[Node]]:
+    """The nodes that are refused, each with its cause, and those that stay opaque."""
+    problems = find_problems(graph, checked_pairs())
+    opaque = {
+        node
+        for node in graph.nodes
+        if is_left_to_plugins(node, is_known=problems.get(node) != _UNKNOWN, is_refused=node in problems)
+    }
+    return {node: problem for node, problem in problems.items() if node not in opaque}, opaque
 
 
 def find_problems(graph: Graph, checked: Container[Pair]) -> dict[Node, str]:
@@ -103,7 +119,7 @@ def _problem(node: Node, checked: Container[Pair]) -> str | None:
     if is_tensor(node) and value_of(node).layout != torch.strided:
         return "is not supported: it makes a sparse tensor"
     if op_name(node) not in LOWERINGS:
-        return "is not supported"
+        return _UNKNOWN
     has_fraction = any(isinstance(number, torch.SymFloat) for number in value_of(node.all_input_nodes))
     if has_fraction and op_name(node) not in (*POINTWISE, "full"):
         return "is not supported with a float that is read from a tensor"

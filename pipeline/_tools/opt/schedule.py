@@ -12,6 +12,7 @@ from torch_mlir.passmanager import PassManager
 from dialect_passes import PASSES, Pass, Registry
 from pipeline._frontends import import_mlir
 from pipeline._frontends.mlir.torch_values import torch_name
+from pipeline._tensor_ops.opaque import Claims, claiming
 from pipeline._tools.opt.diagnostics import Diagnostic
 from pipeline._tools.opt.flags import OptFlags
 from pipeline_errors import UsageError
@@ -143,7 +144,7 @@ def _foreign_casts(module: ir.Module) -> list[Diagnostic]:
     """A warning for the first of each kind of Q or DQ that our passes do not see."""
     places: dict[str, ir.Location] = {}
     for op in nested_ops(module.operation):
-        if not op.name.startswith(("quant.", "linalg.")) and _CAST.search(name := torch_name(op)):
+        if not op.name.startswith(("quant.", "linalg.")) and _CAST.search(name := torch_name(op) or op.name):
             places.setdefault(name if op.name == "torch.operator" else op.name, op.location)
     advice = "The passes rewrite only the quant dialect and linalg"
     return [
@@ -163,8 +164,8 @@ def _run_and_verify(run: Callable[[ir.Module], None], module: ir.Module) -> list
 
 def _import_model(module: ir.Module) -> None:
     """Lower the torch dialect, TOSA and StableHLO to linalg, with Q/DQ as quant ops."""
-    with importing(module.context):
-        import_mlir(module, (), (), may_stay_dynamic=True)
+    with claiming(Claims(is_open=module.context.allow_unregistered_dialects)), importing(module.context):
+        import_mlir(module, (), may_stay_dynamic=True)
 
 
 def _run_upstream(name: str, manager: PassManager, module: ir.Module) -> list[Diagnostic]:

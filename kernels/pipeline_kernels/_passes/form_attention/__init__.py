@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.attributes import FIRST_KEY, HEADS, NO_CSE, ROLE, VISIBLE_KEYS
+from pipeline_ir.attributes import FIRST_KEY, HEADS, KEPT, NO_CSE, ROLE, VISIBLE_KEYS
 from pipeline_ir.attributes.records import Role
 from pipeline_ir.editing import before
 from pipeline_ir.sizes import Dim
@@ -87,6 +87,8 @@ def _match(mix: Contraction) -> _Attention | None:
     path = found and _path_to_scores(found.logits, point, _MAX_STEPS)
     scores = Contraction.of(path[-1].op) if path else None
     if not (found and path and scores) or type_of(scores.left) != "f32" or found.logits.type == "f64":
+        return None
+    if KEPT.is_on(mix.op) or KEPT.is_on(scores.op):
         return None
     sizes = scores.sizes
     fits = sizes[:4] == (batch, queries, keys, 1) and sizes.depth <= _MAX_HEAD

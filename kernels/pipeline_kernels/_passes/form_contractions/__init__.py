@@ -34,7 +34,18 @@ def form_contractions(entry: ir.Operation, options: KernelOptions) -> None:
                     f"{describe_location(op.location)}: this IR has been through the back end, but "
                     f"its module has no {AFTER.name} to say how far"
                 )
-            if not KEPT.is_on(op) and (product := Product.match(op, constants)):
+            if product := Product.match(op, constants):
                 with replacing(op) as substitute:
-                    substitute(as_contraction(product, options))
+                    substitute(result := as_contraction(product, options))
+                    if group := KEPT.get(op):
+                        _keep_from_contraction(result, group)
         erase_dead_ops(entry)
+
+
+def _keep_from_contraction(result: ir.Value, group: str) -> None:
+    """A kept product gets a contraction's kernel too. That and its epilogue take its place in the group."""
+    op = result.owner.operation
+    if op.name == "linalg.generic":
+        KEPT.set(op, group)
+    if not Contraction.of(op):
+        _keep_from_contraction(op.operands[0], group)

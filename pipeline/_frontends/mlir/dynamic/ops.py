@@ -26,7 +26,7 @@ from pipeline_ir import build
 from pipeline_ir.constants import read_constant
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, clone_ops, replace_op
-from pipeline_ir.opaque import is_opaque
+from pipeline_ir.opaque import WITH_RANGES, is_opaque
 from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Dim, RangeError, is_ranged, most, padded_shape
 from pipeline_ir.sizes.dynamic import reassociation
@@ -50,7 +50,7 @@ def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
     """The op's new results: a size where that is all it computes, and a plain copy where it has no range."""
     if op.name == pending.DEFERRED:
         operands = [values.tensor(x) if is_tensor(x) else values.size(x) for x in op.operands]
-        return [_signless(result) for result in lower_deferred(op, operands, size_name(op))]
+        return [signless(result) for result in lower_deferred(op, operands, size_name(op))]
     if op.name == "cf.assert" and values.is_size(op.operands[0]):
         integers.require(op, values)
         return []
@@ -71,11 +71,11 @@ def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
     if op.name.startswith(("arith.", "math.", "quant.")) or op.name == "tensor.bitcast":
         return [_elementwise(op, values)]
     if is_opaque(op):
-        raise RangeError("it cannot take a `?` or a range of sizes, unless a plugin's pattern lowers it")
+        raise RangeError(f"it {WITH_RANGES}")
     raise RangeError(_REFUSAL)
 
 
-def _signless(x: Tensor) -> Tensor:
+def signless(x: Tensor) -> Tensor:
     """The old function's integer types have no sign, so its ops expect none."""
     return x.alike(x.padded, x.dtype.name[1:]) if isinstance(x, Tensor) and x.dtype.kind == "u" else x
 

@@ -21,6 +21,7 @@ from torch_mlir import ir
 from pipeline._frontends.aten import UNGATED
 from pipeline._frontends.common.functions import module_ops
 from pipeline._frontends.mlir import pending
+from pipeline._frontends.mlir.torch_dialect.opaque_calls import leave_opaque
 from pipeline._frontends.mlir.torch_dialect.ops import (
     family_of,
     is_static,
@@ -36,7 +37,10 @@ from pipeline._frontends.mlir.torch_values import (
     has_known_type,
     shape_and_dtype,
     torch_name,
+    without_overload,
 )
+from pipeline._tensor_ops.kept import is_for_plugin
+from pipeline._tensor_ops.opaque import is_claimed
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_ir.editing import before
 from pipeline_ir.traversal import is_used, producer
@@ -52,6 +56,7 @@ _PLUMBING = (
     *("torch.vtensor.literal", "torch.tensor_static_info_cast", "torch.derefine", "torch.prim.List"),
     *("torch.aten.size", "torch.aten.dim", "torch.aten.numel", "torch.aten._assert_tensor_metadata"),
 )
+_UNKNOWN = "is not supported"
 _IN_PLACE = re.compile(r"\w+\.\w*[^_]_(\.\w+)?")
 
 
@@ -74,8 +79,16 @@ def refuse_changes_in_place(module: ir.Module) -> None:
 def refuse_unchecked_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
     problems = [(op, _problem(op, stays_dynamic)) for op in module_ops(module)]
     for op, problem in problems:
-        if problem:
+        if not (_is_left_to_plugins(op, problem) and leave_opaque(op)) and problem:
             pending.refuse(op, f"{torch_name(op)} {problem}")
+
+
+def _is_left_to_plugins(op: ir.Operation, problem: str | None) -> bool:
+    """An op that is unknown, and one that a plugin knows if it is kept or is refused in this form."""
+    name, overload = without_overload(torch_name(op))
+    if problem:
+        return problem == _UNKNOWN or is_claimed(name)
+    return bool(name) and is_for_plugin(name, overload)
 
 
 def pairs_of(op: ir.Operation, *, stays_dynamic: bool) -> list[Pair]:
@@ -146,7 +159,7 @@ def _problem(op: ir.Operation, stays_dynamic: bool) -> str | None:
         return f"is not supported for {element}{in_mode} on dynamic dimensions: give fixed sizes with --shape"
     if any(other == row for other, _ in checked):
         return f"is not supported for {element}{in_mode}"
-    return f"is not supported{in_mode}"
+    return f"{_UNKNOWN}{in_mode}"
 
 
 def _is_ours(name: str, element: str) -> bool:

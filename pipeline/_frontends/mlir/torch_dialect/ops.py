@@ -159,14 +159,14 @@ def lower_aten_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
                 except (CompileError, ModelError) as error:
                     pending.refuse(op, f"{torch_name(op)}: {error}")
                 else:
-                    _replace(op, results)
+                    replace_call(op, results)
 
 
-def _replace(op: ir.Operation, results: Sequence[ir.Value | None]) -> None:
+def replace_call(op: ir.Operation, results: Sequence[ir.Value | None]) -> None:
     for old, new in zip(results_of(op), results, strict=True):
         if new is not None:
             old.replace_all_uses_with(new)
-    for unpack in users(op.results[0]):
+    for unpack in [user for result in op.results for user in users(result)]:
         unpack.erase()
     op.erase()
 
@@ -213,7 +213,7 @@ def _lower(op: ir.Operation) -> list[ir.Value | None]:
 def _lower_pointwise(op: ir.Operation) -> list[ir.Value | None]:
     """Its tensors may have `?`, and its numbers may be computed at run time."""
     name = torch_name(op)
-    operands = read_operands(list(op.operands)[: len(OPERAND_NAMES[name])], _tensor_or_number)
+    operands = read_operands(list(op.operands)[: len(OPERAND_NAMES[name])], tensor_or_number)
     assert_equal_sizes([operand.value for operand in operands if isinstance(operand, Tensor)])
     result = lower_call(_call(name, operands, shape_and_dtype(op.result)))
     return [from_builtin(cast(result.value, builtin_type(op.result.type).shape), op.result.type)]
@@ -224,7 +224,7 @@ def _call(name: str, operands: Sequence[Any], declared: DeclaredType, size_name:
     return Call(call_name(name), arguments, *declared, size_name).from_the_front()
 
 
-def _tensor_or_number(operand: ir.Value) -> Tensor:
+def tensor_or_number(operand: ir.Value) -> Tensor:
     """A number that is computed at run time becomes a tensor of rank zero."""
     if is_vtensor(operand.type):
         return tensor_of(operand)
@@ -280,7 +280,7 @@ def _defer(op: ir.Operation) -> list[ir.Value | None]:
             operands.append(to_builtin(operand))
             return {"operand": len(operands) - 1, "type": element_name(operand)}
         if operand in on_device and not is_size(operand):
-            operands.append(_tensor_or_number(operand).value)
+            operands.append(tensor_or_number(operand).value)
             return {"operand": len(operands) - 1, "type": "si64"}
         operands.append(build.create("torch_c.to_i64", build.as_type("i64"), [operand]))
         return {"operand": len(operands) - 1}

@@ -15,12 +15,12 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from pipeline._frontends.pytorch.archive.members import Members, NeedsCodeError
-from pipeline._frontends.pytorch.archive.names import unregistered_ops
 from pipeline._frontends.pytorch.archive.records import read_record
+from pipeline._frontends.pytorch.archive.saved_calls import replace_unregistered_ops
 from pipeline._frontends.pytorch.archive.tensors import read_tensors
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.nodes import inputs_of
-from pipeline_errors import CompileError, ModelError
+from pipeline_errors import ModelError
 
 
 def load_program(path: Path) -> ExportedProgram:
@@ -37,12 +37,8 @@ def load_program(path: Path) -> ExportedProgram:
 def _read_program(members: Members) -> ExportedProgram:
     name = members.program_name()
     text = members.read(f"models/{name}.json").decode()
-    if unknown := unregistered_ops(text):
-        raise CompileError(
-            f"{members.path} calls custom ops, which are not supported: {', '.join(unknown):.1000}. "
-            "Write them with PyTorch's own ops"
-        )
     record = read_record(schema.ExportedProgram, json.loads(text))
+    replace_unregistered_ops(record.graph_module.graph)
     weights, constants = (read_tensors(members, kind, name) for kind in ("weights", "constants"))
     program = ExportedProgramDeserializer().deserialize(record, weights, constants)
     # PyTorch checks the guards only of a program that has example inputs, and needs only their structure.

@@ -64,17 +64,18 @@ def refuse_object(name: str) -> NoReturn:
     raise NeedsCodeError(f"it holds the custom object {name:.80}")
 
 
-def unregistered_ops(graph_json: str) -> list[str]:
-    """The ops of libraries that this process has not imported."""
-    called = dict.fromkeys(re.findall(r'"target": "torch\.ops\.(\w+)\.(\w+)\.\w+"', graph_json))
-    return [
-        f"{namespace}.{name}"
-        for namespace, name in called
-        if not torch._C._jit_get_schemas_for_operator(f"{namespace}::{name}")
-    ]
+def is_unregistered(target: str) -> bool:
+    """Whether it is an op of a library that this process has not imported."""
+    found = re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)\.\w+", target, re.ASCII)
+    if found is None or found[1] in (OWN_OPS, "higher_order"):
+        return False
+    return not torch._C._jit_get_schemas_for_operator(f"{found[1]}::{found[2]}")
 
 
 def operator(target: str) -> str:
+    """An unregistered one is replaced before PyTorch sees it."""
+    if is_unregistered(target):
+        return target
     found = re.fullmatch(r"torch\.ops\.(\w+)\.(\w+)(?:\.(\w+))?", target)
     if not (_is_tensor_op(*found.groups()) if found else _FUNCTIONS.fullmatch(target)):
         raise NeedsCodeError(f"it calls {target:.120}, which is not known to compute only on tensors")

@@ -9,6 +9,7 @@ import torch
 import torch.ao.quantization.fx._decomposed as pt2e
 import torchao  # noqa: F401  Registers its ops.
 from torch._decomp import core_aten_decompositions, decomposition_table
+from torch._export import config as export_config
 from torch._export.utils import _is_cia_op
 from torch._inductor.decomposition import decompositions as inductor_table
 from torch.export import ExportedProgram
@@ -30,7 +31,9 @@ from pipeline._frontends.pytorch.decompose.repeats import decompose_repeats
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.graph_edits import edit_graph
 from pipeline._frontends.pytorch.guards import Guards
+from pipeline._frontends.pytorch.keep import tagging_kept_ops, without_plugins_ops
 from pipeline._frontends.pytorch.nodes import Decompositions, value_of
+from pipeline._frontends.pytorch.opaque_nodes import ops_with_unknown_parts, refuse_ops_for_effects
 from pipeline._frontends.pytorch.regions import markers_of
 from pipeline._frontends.pytorch.unbacked import checking_locally, rebinding_formulas, without_shortcuts
 from pipeline_errors import CompileError
@@ -59,21 +62,31 @@ _WITH_SCALE_TENSORS = (
 def decompose(program: ExportedProgram, guards: Guards) -> ExportedProgram:
     """A new, functional program."""
     fake_quantization.check_observers_are_frozen(program)
+    refuse_ops_for_effects(program)
     with (
         reported_as(CompileError, "PyTorch cannot decompose the program"),
         guards.watching(),
         rebinding_formulas(),
         without_shortcuts(lambda: False),
+        tagging_kept_ops(program),
+        # The first version gives a custom op its operands, and not the tensors that those are views of.
+        export_config.patch(enable_auto_functionalized_v2_for_export=False),
     ):
-        trace = methodcaller("run_decompositions", guards.decompositions(decompositions()))
-        if markers := markers_of(program.graph):
-            with checking_locally(value_of(markers[0]).fake_mode.shape_env):
-                program = trace(program)
-        else:
-            program = decompose_repeats(program, trace) or trace(program)
-        edit_graph(program.graph)
-        guards.record(program)
-    return program
+        table = guards.decompositions(without_plugins_ops(decompositions()))
+        reduced = _traced(program, table)
+        if wholes := ops_with_unknown_parts(reduced.graph):
+            reduced = _traced(program, {op: body for op, body in table.items() if str(op) not in wholes})
+        edit_graph(reduced.graph)
+        guards.record(reduced)
+    return reduced
+
+
+def _traced(program: ExportedProgram, table: Decompositions) -> ExportedProgram:
+    trace = methodcaller("run_decompositions", table)
+    if markers := markers_of(program.graph):
+        with checking_locally(value_of(markers[0]).fake_mode.shape_env):
+            return trace(program)
+    return decompose_repeats(program, trace) or trace(program)
 
 
 @cache

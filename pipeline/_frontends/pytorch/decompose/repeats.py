@@ -22,7 +22,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from pipeline._frontends.pytorch.assertions import is_number_assertion
-from pipeline._frontends.pytorch.nodes import PLACE, aten, inputs_of, op_name
+from pipeline._frontends.pytorch.nodes import ORIGINAL, PLACE, aten, inputs_of, op_name
 from pipeline._frontends.pytorch.state import stored_tensors
 
 _INNER_TENSOR = "export.access_subclass_inner_tensor"
@@ -216,7 +216,7 @@ class _Assembly:
         assertions = [node for node, sources in self._assertions.items() if sources.issubset(inputs)]
         for node in sorted(_needed_for(outputs + assertions)):
             copies[node] = new = self._graph.node_copy(node, copies.__getitem__)
-            new.meta = {"val": node.meta.get("val")} | {
+            new.meta = {key: node.meta[key] for key in ("val", ORIGINAL) if key in node.meta} | {
                 field: value for field, value in (call if is_op else node).meta.items() if field in PLACE
             }
         results = [copies[output] for output in outputs]
