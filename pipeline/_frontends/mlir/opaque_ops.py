@@ -21,12 +21,33 @@ def adopt_opaque_ops(module: ir.Module) -> None:
     """Before anything is dropped or retyped. An op with no used result is there for its effects."""
     for op in opaque_ops(module.operation):
         if not module.context.is_registered_operation(op.name):
+            op = _with_properties_as_attributes(op)
             record_elements(op, *element_types(op))
             if not any(map(is_used, op.results)):
                 EFFECTS.set(op, True)
         elif KEPT.is_on(op):
             record_elements(op, *element_types(op))
             hiding.hide_whole(op)
+
+
+def _with_properties_as_attributes(op: ir.Operation) -> ir.Operation:
+    """The bindings show an unregistered op's `<{groups = 4}>` only in its text."""
+
+    def text_of(op: ir.Operation) -> str:
+        copy = op.clone(ip=False).operation
+        text = copy.get_asm(use_local_scope=True, skip_regions=True)
+        copy.erase()
+        return text
+
+    text, plain = text_of(op), text_of(op := rename(op, op.name))
+    if text != plain:
+        start = text.index(") <") + 1
+        properties = ir.Attribute.parse(text[start : start + len(text) - len(plain)].strip()[1:-1])
+        for entry in (
+            properties if isinstance(properties, ir.DictAttr) else ir.DictAttr.get({"properties": properties})
+        ):
+            op.attributes[entry.name] = entry.attr
+    return op
 
 
 def unsized_ops(module: ir.Module) -> list[ir.Operation]:
