@@ -1,6 +1,7 @@
 """What the passes and hooks of a compilation can do about opaque ops, and the checks of what they build."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from torch_mlir import ir
 
@@ -31,6 +32,25 @@ def claims_of(options: Options, remarks: list[Remark], *, is_emitted: bool) -> C
         lower=lower,
         lower_with_ranges=lower_with_ranges,
     )
+
+
+def import_naming_all(run_import: Callable[[Claims], None], claims: Claims) -> None:
+    """An import that fails anyway also names the unknown ops that it let stay. A second one refuses those."""
+    try:
+        run_import(claims)
+    except CompileError as error:
+        if not claims.names.issuperset(claims.admitted):
+            try:
+                run_import(replace(claims, is_open=False, admitted=[], refused=[]))
+            except CompileError as stricter:
+                error.args = (_merged(str(stricter).splitlines(), str(error).splitlines()),)
+        raise
+
+
+def _merged(lines: Sequence[str], others: Sequence[str]) -> str:
+    """Of two lines about one op, the one that says more."""
+    fullest = [next((other for other in others if other.startswith(line)), line) for line in lines]
+    return "\n".join(dict.fromkeys([*fullest, *others]))
 
 
 def may_have_changed(options: Options, remarks: Sequence[Remark]) -> bool:

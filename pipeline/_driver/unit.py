@@ -12,13 +12,13 @@ from torch_mlir import ir
 
 from dialect_passes import DEFAULT_PASSES, Remark, apply_passes
 from pipeline._driver.options import Options, Precision
-from pipeline._driver.plugins import claims_of, legalize, lowered_copy, may_have_changed
+from pipeline._driver.plugins import claims_of, import_naming_all, legalize, lowered_copy, may_have_changed
 from pipeline._extras import require_extra
 from pipeline._frontends import import_model, is_from_transformers, is_language_model
 from pipeline._frontends.common.limits import check_tensor_sizes
 from pipeline._tensor_ops.kept import keeping
 from pipeline._tensor_ops.measured import bounding, step_bound
-from pipeline._tensor_ops.opaque import claiming
+from pipeline._tensor_ops.opaque import Claims, claiming
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import set_attachments
 from pipeline_ir.attributes import AFTER, INT8, INT8_IF_FASTER, MOST_STEPS, PRECISION, TARGET
@@ -102,15 +102,7 @@ class Unit:
 
     def import_model(self) -> None:
         claims = claims_of(self.options, self.remarks, is_emitted=self.may_stay_dynamic)
-        with bounding(self.options.bounds), claiming(claims):
-            if self.is_language_model:
-                self._import_language_model()
-            else:
-                with keeping(self.options.keep):
-                    self._import_other_model()
-            if STEPS in self.options.bounds or step_bound() > DEFAULT_MOST_STEPS:
-                with self.module.context:
-                    MOST_STEPS.set(self.module.operation, step_bound())
+        import_naming_all(self._import, claims)
         self.had_opaque_ops = bool(claims.admitted)
         if claims.admitted or claims.names or self.last_pass:
             self.module.context.allow_unregistered_dialects = True
@@ -151,6 +143,17 @@ class Unit:
             legalize(self.module, self.options, may_stay_dynamic=self.may_stay_dynamic)
             remarks = [*(remark for remark in remarks if remark.fired), *rewrite()]
         self.remarks += remarks
+
+    def _import(self, claims: Claims) -> None:
+        with bounding(self.options.bounds), claiming(claims):
+            if self.is_language_model:
+                self._import_language_model()
+            else:
+                with keeping(self.options.keep):
+                    self._import_other_model()
+            if STEPS in self.options.bounds or step_bound() > DEFAULT_MOST_STEPS:
+                with self.module.context:
+                    MOST_STEPS.set(self.module.operation, step_bound())
 
     def _import_other_model(self) -> None:
         options = self.options

@@ -195,7 +195,7 @@ def test_every_unsupported_op_is_listed_with_its_line():
         return x.erfinv() + torch.linalg.svdvals(x)
 
     with pytest.raises(pipeline.CompileError) as error:
-        imported(Function(function), floats(3, 3))
+        pipeline.compile(Function(function), floats(3, 3), "portable")
     lines = str(error.value).splitlines()
     assert any("aten.erfinv is not supported" in line and "harness.py:" in line for line in lines)
     assert any("aten._linalg_svd is not supported" in line for line in lines)

@@ -157,7 +157,10 @@ def escaping(self, x):
         (lambda _, x: cond(x.sum() > 0, lambda: x[0].add_(1), lambda: x[0]), "add_.* that it did not make"),
         (lambda _, x: while_loop(lambda y: y.sum() < 9, lambda y: (y.mul_(2),), (x + 1,)), "did not make"),
         (lambda _, x: cond(x.sum() > 0, x.long, x.sin), "returns .*int64 of rank 2.*float32 of rank 2"),
-        (lambda _, x: cond(x.sum() > 0, x.erfinv, x.sin), r"^[^\n]*aten.erfinv is not supported$"),
+        (
+            lambda _, x: cond(x.sum() > 0, x.erfinv, x.sin),
+            r"^[^\n]*aten.erfinv is not supported\nA plugin.*$",
+        ),
         (
             lambda _, x: while_loop(lambda y: y.sum() < 9, lambda y: (y[1:],), (x,)),
             r"shape from \[5, 4\] to \[4, 4\]",
@@ -168,4 +171,4 @@ def escaping(self, x):
 )
 def test_refusals(function, cause):
     with pytest.raises((pipeline.CompileError, pipeline.ModelError), match=cause):
-        pipeline.lower(Net(function), "imported", (INPUTS[0],))
+        pipeline.compile(Net(function), (INPUTS[0],), "portable")

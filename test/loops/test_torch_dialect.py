@@ -72,4 +72,4 @@ def test_a_counted_loop_around_a_branch(driver):
 def test_the_ops_of_a_body_are_checked():
     with pytest.raises(pipeline.CompileError, match=r"aten\.erfinv is not supported"):
         text = SCRIPTED.replace("mul.Tensor %y, %x : !T, !T", "erfinv %y : !T")
-        pipeline.lower(parse(text), "imported", shapes={"arg0": [3]})
+        pipeline.compile(parse(text), target="portable", shapes={"arg0": [3]})

@@ -29,6 +29,7 @@ from onnx_import.graphs import run_onnx_runtime
 from onnx_import.isolation import CRASHED, in_a_process
 from pipeline._frontends.onnx.node import RunTimeOperandError
 from pipeline_errors import CompileError, ModelError
+from support.strict import import_strictly
 
 PASSED, PASSED_WITH_CONSTANTS, REFUSED = "passed", "passed with constant shapes", "refused"
 PASSED_SECOND_ANSWER = "passed against a second answer"
@@ -64,7 +65,7 @@ def check_case(case, device=None, constants=()):
         arrays = map(as_array, (*feeds.values(), *expected))
         bound = 1 + max(size for x in arrays for size in (1, *getattr(x, "shape", ())))
         if device == "reference":
-            source = pipeline.lower(model, "imported", shapes=shapes, bounds=bound)
+            source = import_strictly(model, shapes=shapes, bounds=bound)
         else:
             source = pipeline.compile(model, shapes=shapes, bounds=bound)
         results = pipeline.load(source, device=device)(*map(np.asarray, feeds.values()))

@@ -206,8 +206,10 @@ def test_one_error_names_every_op_that_is_not_supported():
         onnx.helper.make_function("local", "Wrapped", ["a"], ["b"], body, model.opset_import)
     )
     with pytest.raises(CompileError) as caught:
-        pipeline.lower(model, "imported")
-    assert sorted(str(caught.value).splitlines()) == [
+        pipeline.compile(model, target="portable")
+    *causes, hint = str(caught.value).splitlines()
+    assert hint.startswith("A plugin can") and '"com.microsoft.Novel"' in hint
+    assert sorted(causes) == [
         "bend (DeformConv): the op DeformConv is not supported",
         "call (Wrapped): b (RegexFullMatch): the op RegexFullMatch is not supported",
         "either (If): find (StringSplit): the op StringSplit is not supported",

@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 import pipeline
 from pipeline._frontends.pytorch import graph_import, refusals
+from support.strict import import_strictly
 from torch_sweep import shortcut
 from torch_sweep.cases import COMPLEX, FAILED, REFUSED, RIGHT, WRONG, fault, pairs_among, refuse, tensors_of
 
@@ -95,7 +96,7 @@ def _run(cases, devices):
         contextlib.redirect_stderr(io.StringIO()),
         mock.patch.object(graph_import, "refuse_what_has_no_lowering", gate),
     ):
-        module = pipeline.lower(_Batch(cases), "imported", (inputs,), bounds=BOUND)
+        module = import_strictly(_Batch(cases), (inputs,), bounds=BOUND)
     calls = []
     for device in devices:
         source = module if device == "reference" else pipeline.compile(module)

@@ -28,6 +28,7 @@ from pipeline_ir.context import create_context, importing
 from pipeline_ir.editing import before, clone_module
 from pipeline_ir.signature import update_type
 from pipeline_ir.traversal import arguments_of, functions_by_name, producer, top_level_ops
+from support.strict import import_strictly
 from torch_sweep import as_written
 from torch_sweep.cases import AS_WRITTEN, CRASHED, FAILED, REFUSED, RIGHT, WRONG, Case, fault, tensors_of
 from torch_sweep.isolation import one_by_one, together
@@ -176,16 +177,14 @@ def _pairs_alone(trial):
 def _imported(trial):
     module, shapes = ir.Module.parse(trial.text), [list(x.shape) for x in trial.case.inputs]
     if trial.form not in ("dynamic", "ranged"):
-        return pipeline.lower(module, "imported", bounds=BOUND)
+        return import_strictly(module, bounds=BOUND)
     varied = _varied_size(trial.case)
     _forget_size(functions_by_name(module)["main"], varied)
     if trial.form == "ranged":
         shapes = [[(2, size + 2) if size == varied else size for size in shape] for shape in shapes]
     else:
-        module = pipeline.lower(module, "imported")
-    return pipeline.lower(
-        module, "imported", shapes={f"arg{n}": shape for n, shape in enumerate(shapes)}, bounds=BOUND
-    )
+        module = import_strictly(module)
+    return import_strictly(module, shapes={f"arg{n}": shape for n, shape in enumerate(shapes)}, bounds=BOUND)
 
 
 def _forget_size(function, varied):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import pipeline
 from support.ranges import poison
+from support.strict import import_strictly
 from torch_sweep import programs
 from torch_sweep.cases import FAILED, REFUSED, RIGHT, WRONG, fault, tensors_of
 from torch_sweep.judge import Part, is_refusal
@@ -55,7 +56,7 @@ def _resized(case, sizes, rng):
 def _first_fault(case, ranges, calls, devices):
     shapes = {f"arr_{n}": [ranges.get(x, x) for x in tensor.shape] for n, tensor in enumerate(case.inputs)}
     with contextlib.redirect_stderr(io.StringIO()):
-        module = pipeline.lower(Part(case), "imported", tuple(case.inputs), shapes=shapes)
+        module = import_strictly(Part(case), tuple(case.inputs), shapes=shapes)
     for device in devices:
         is_reference = device == "reference"
         with pipeline.load(

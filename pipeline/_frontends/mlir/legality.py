@@ -9,7 +9,7 @@ from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_values import is_dynamic, torch_name
 from pipeline._tensor_ops import kept
-from pipeline._tensor_ops.opaque import admits, current_claims
+from pipeline._tensor_ops.opaque import admits
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.context import describe_error
@@ -79,10 +79,9 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
     if dynamic:
         illegal = [op for op in illegal if op.name != pending.DEFERRED]
     if any(map(is_opaque, illegal)):
-        admitted = [op for op in opaque_ops(module.operation) if admits(op.name)]
-        # An import that fails anyway also names the ops that no plugin knows.
-        claimed = [op for op in admitted if op.name in current_claims().names]
-        illegal = _without(illegal, claimed) if _without(illegal, admitted) else []
+        admitted = (op for op in opaque_ops(module.operation) if admits(op.name))
+        staying = {inner for op in admitted for inner in nested_ops(op)}
+        illegal = [op for op in illegal if op not in staying]
     causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_legal(op.parent, defined)]
     for op in causes or illegal:
         yield _why(op, dynamic), op.location
@@ -93,11 +92,6 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
         for value in [*body.arguments, *(result for op in body.operations for result in op.results)]:
             if problem := _type_problem(value.type, dynamic):
                 yield problem, value.location
-
-
-def _without(ops: list[ir.Operation], opaque: list[ir.Operation]) -> list[ir.Operation]:
-    excluded = {inner for op in opaque for inner in nested_ops(op)}
-    return [op for op in ops if op not in excluded]
 
 
 def _without_kernels(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:

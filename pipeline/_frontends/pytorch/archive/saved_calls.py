@@ -12,7 +12,9 @@ from torch._export.serde.serialize import deserialize_scalar_type
 
 from pipeline._frontends.pytorch.archive.names import is_unregistered
 from pipeline._frontends.pytorch.nodes import define_op
+from pipeline._tensor_ops.opaque import admits
 from pipeline_errors import CompileError
+from pipeline_ir.opaque import opaque_name
 
 _PLAIN = (
     *("as_int", "as_ints", "as_int_lists", "as_float", "as_floats", "as_float_lists"),
@@ -35,21 +37,30 @@ SAVED_CALL = define_op("saved_call(Tensor[] tensors, str description) -> Tensor[
 
 
 def replace_unregistered_ops(graph: schema.Graph) -> None:
-    """In place, and in the graphs that its nodes call."""
-    read = _names_in([graph.outputs, [named.arg for node in graph.nodes for named in node.inputs]])
+    """In place, and in the graphs that its nodes call. One error names all that cannot be replaced."""
+    read = set(_names_in([graph.outputs, [named.arg for node in graph.nodes for named in node.inputs]]))
+    names = [_name_of(node.target) for node in graph.nodes if is_unregistered(node.target)]
+    causes = []
     for node in graph.nodes:
-        for named in node.inputs:
-            if named.arg.type == "as_graph":
-                replace_unregistered_ops(named.arg.value.graph)
-            elif named.arg.type == "as_operator" and is_unregistered(named.arg.value):
-                raise _refusal(named.arg.value, "changes a tensor or has other effects")
-        if is_unregistered(node.target):
-            _replace(node, graph, is_read=not set(read).isdisjoint(_names_in(node.outputs)))
+        try:
+            for named in node.inputs:
+                if named.arg.type == "as_graph":
+                    replace_unregistered_ops(named.arg.value.graph)
+                elif named.arg.type == "as_operator" and is_unregistered(named.arg.value):
+                    raise _refusal(named.arg.value, "changes a tensor or has other effects")
+            if is_unregistered(node.target):
+                _replace(node, graph, is_read=not read.isdisjoint(_names_in(node.outputs)))
+        except CompileError as error:
+            causes.append(str(error))
+    if causes:
+        others = (name for name in names if not any(cause.startswith(f"{name} ") for cause in causes))
+        causes += [f"{name} is not supported" for name in others if not admits(opaque_name(name))]
+        raise CompileError("\n".join(dict.fromkeys(causes)))
 
 
 def _replace(node: schema.Node, graph: schema.Graph, *, is_read: bool) -> None:
     target, operands = node.target, _names_in([named.arg for named in node.inputs])
-    name, _, overload = target.removeprefix("torch.ops.").rpartition(".")
+    name, overload = _name_of(target), target.rpartition(".")[2]
     # The file does not say whether an op changes its operands. These are the signs that it may.
     if not is_read or name.endswith("_") or "out" in overload:
         raise _refusal(target, "may change a tensor or have other effects")
@@ -110,9 +121,12 @@ def _dtype_name(code: Any) -> str:
     return str(deserialize_scalar_type(code)).removeprefix("torch.")
 
 
+def _name_of(target: str) -> str:
+    return target.removeprefix("torch.ops.").rpartition(".")[0]
+
+
 def _refusal(target: str, cause: str) -> CompileError:
-    name = target.removeprefix("torch.ops.").removesuffix(".default")
     return CompileError(
-        f"{name:.200} is not supported: it is not registered here, and {cause}. "
+        f"{_name_of(target):.200} is not supported: it is not registered here, and {cause}. "
         "Import the library that defines it, in Python or in a plugin"
     )
