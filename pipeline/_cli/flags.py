@@ -85,7 +85,7 @@ StateFlag = Annotated[
     ),
 ]
 KeepFlag = Annotated[
-    list[str] | None, Option("--keep", metavar="OP", help="Leave an op whole, such as softmax or layer_norm.")
+    list[str] | None, Option("--keep", metavar="OP", help="Leave an op whole, such as softmax or aten.gelu.")
 ]
 PrecisionFlag = Annotated[
     Literal["f32", "f16", "int8"] | None,

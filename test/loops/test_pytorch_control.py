@@ -159,7 +159,7 @@ def escaping(self, x):
         (lambda _, x: cond(x.sum() > 0, x.long, x.sin), "returns .*int64 of rank 2.*float32 of rank 2"),
         (
             lambda _, x: cond(x.sum() > 0, x.erfinv, x.sin),
-            r"^[^\n]*aten.erfinv is not supported\nA plugin.*$",
+            r"^[^\n]*aten.erfinv is not supported\nA plugin",
         ),
         (
             lambda _, x: while_loop(lambda y: y.sum() < 9, lambda y: (y[1:],), (x,)),
