@@ -26,12 +26,12 @@ WITH_RANGES = "cannot take a `?` or a range of sizes, unless a plugin's pattern 
 
 
 def is_opaque(op: ir.Operation) -> bool:
-    return names_opaque_op(op.name, op.context)
+    return op.name.partition(".")[0] in _LOWERED_IN_PART or is_unregistered(op)
 
 
-def names_opaque_op(name: str, context: ir.Context) -> bool:
-    dialect = name.partition(".")[0]
-    return dialect not in _OWN and (dialect in _LOWERED_IN_PART or not context.is_registered_operation(name))
+def is_unregistered(op: ir.Operation) -> bool:
+    """The front ends' own placeholders do not count."""
+    return op.name.partition(".")[0] not in _OWN and not op.context.is_registered_operation(op.name)
 
 
 def opaque_name(source_name: str) -> str:

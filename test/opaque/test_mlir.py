@@ -126,6 +126,44 @@ def test_an_op_with_two_results_in_a_loop(save):
         pipeline.compile(path, target="portable", passes=lowering("npu.pair", rewrite=rewrite))
 
 
+def test_a_lowering_may_call_the_function_that_its_op_names(save):
+    path = save(
+        '%t = "npu.token"() : () -> !npu.token\n'
+        '%y = "npu.run"(%x, %t) {body = @f} : (TYPE, !npu.token) -> TYPE'
+    )
+    with path.open("a") as file:
+        file.write(f"func.func private @f(%x: {T}) -> {T} {{ %y = arith.negf %x : {T}\nreturn %y : {T} }}")
+    assert "!npu.token" in str(pipeline.lower(path, "linalg"))
+
+    def rewrite(op):
+        callee = {"callee": op.attributes["body"]}
+        return {
+            op: ir.Operation.create("func.call", [op.result.type], [op.operands[0]], callee).result,
+            op.operands[1].owner: None,
+        }
+
+    model = pipeline.load(
+        path,
+        "reference",
+        passes=lowering("npu.run", "npu.token", rewrite=rewrite, match=lambda op: bool(op.operands)),
+    )
+    np.testing.assert_array_equal(model(matrix(3)), -matrix(3))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('"npu.config"() : () -> ()  func.func @f() { return }', "npu.config is not supported"),
+        ('func.func @f() { "npu.return"() : () -> () }', "must end in func.return"),
+        ('func.func @f() { "pending.keep"() : () -> ()  return }', "the importer's own"),
+    ],
+)
+def test_an_op_that_no_plugin_could_take_is_refused(text, message, tmp_path):
+    (path := tmp_path / "model.mlir").write_text(text)
+    with pytest.raises(pipeline.PipelineError, match=message):
+        pipeline.lower(path, "imported")
+
+
 def _empty(type_):
     return ir.Operation.create("tensor.empty", [ir.Type.parse(type_)]).result
 

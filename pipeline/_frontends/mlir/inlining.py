@@ -2,13 +2,15 @@
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import functions
+from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.mlir.legality import check_structure
 from pipeline_errors import CompileError
 from pipeline_ir import signature
 from pipeline_ir.attributes import KEPT
+from pipeline_ir.build import attributes_of
 from pipeline_ir.editing import replace_op
 from pipeline_ir.locations import describe_location
+from pipeline_ir.opaque import is_unregistered
 from pipeline_ir.traversal import body_of, nested_ops, symbol_name
 
 # The attribute in which each kind of call names its callee. A composite means what that function does.
@@ -16,10 +18,15 @@ _CALLS = {"func.call": "callee", "stablehlo.composite": "decomposition"}
 
 
 def inline_calls(module: ir.Module) -> None:
-    """Inlines all but kept ops. Upstream's inliner would fold quantize-dequantize pairs away."""
+    """Inlines all but kept ops. Upstream's inliner would fold quantize-dequantize pairs away.
+
+    A function that an opaque op names stays too, for its lowering to call.
+    """
     check_structure(module)
     callees = {symbol_name(callee): callee for callee in functions(module) if not KEPT.is_on(callee)}
     entries = signature.entry_points(module)
+    if len(callees) > len(entries):
+        entries += [callees[name] for name in _named_by_opaque_ops(module) if name in callees]
     pending: list[tuple[ir.Operation, tuple[str, ...]]] = [
         (op, (symbol_name(entry),)) for entry in entries for op in nested_ops(entry) if op.name in _CALLS
     ]
@@ -33,6 +40,12 @@ def inline_calls(module: ir.Module) -> None:
     for function in callees.values():
         if function not in entries:
             function.erase()
+
+
+def _named_by_opaque_ops(module: ir.Module) -> dict[str, None]:
+    unknown = filter(is_unregistered, module_ops(module))
+    attributes = (attribute for op in unknown for attribute in attributes_of(op).values())
+    return dict.fromkeys(x.value for x in attributes if isinstance(x, ir.FlatSymbolRefAttr))
 
 
 def _inline(call: ir.Operation, callee: ir.Operation) -> list[ir.Operation]:

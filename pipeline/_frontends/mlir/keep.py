@@ -8,7 +8,7 @@ from pipeline._tensor_ops.kept import END, is_for_plugin, is_keeping, kept_as, s
 from pipeline_ir.attributes import KEPT
 from pipeline_ir.control import CONTROL_OPS, graph_ops
 from pipeline_ir.editing import before, rename
-from pipeline_ir.opaque import is_opaque, opaque_name
+from pipeline_ir.opaque import is_opaque, is_unregistered, opaque_name
 from pipeline_ir.traversal import symbol_name
 
 
@@ -31,7 +31,7 @@ def _mark(op: ir.Operation) -> None:
     if op.name in ("func.call", "stablehlo.composite") and is_for_plugin(source):
         _leave_call_opaque(op, opaque_name(source))
     elif is_opaque(op) and is_for_plugin(source):
-        if op.context.is_registered_operation(op.name):
+        if not is_unregistered(op):
             KEPT.set(op, source)
     elif name := kept_as(source, overload):
         with before(op):

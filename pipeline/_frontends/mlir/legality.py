@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import functions, module_ops
+from pipeline._frontends.common.functions import functions, module_ops, return_of
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.torch_values import is_dynamic, torch_name
 from pipeline._tensor_ops import kept
@@ -16,9 +17,9 @@ from pipeline_ir.context import describe_error
 from pipeline_ir.control import CONTROL_OPS, graph_blocks
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.locations import describe_location, describe_problems
-from pipeline_ir.opaque import is_opaque, opaque_ops
+from pipeline_ir.opaque import is_opaque, is_unregistered, opaque_ops
 from pipeline_ir.remembering import remembered
-from pipeline_ir.traversal import nested_ops, symbol_name
+from pipeline_ir.traversal import nested_ops, producer, symbol_name, users
 
 _DIALECTS = ("func", "arith", "math", "linalg", "tensor", "quant", "affine")
 _OTHER_OPS = (*CONTROL_OPS, "scf.condition", "scf.yield", "cf.assert", kept.START, kept.END)
@@ -34,11 +35,13 @@ def check_structure(module: ir.Module) -> None:
         if (blocks := len(function.regions[0].blocks)) != 1:
             problem = "has several blocks: write its control flow with scf" if blocks else "has no body"
             raise CompileError(f"{describe_location(function.location)}: @{symbol_name(function)} {problem}")
+        if (last := return_of(function)).name != "func.return":
+            raise CompileError(f"{describe_location(last.location)}: a function must end in func.return")
 
 
 def refuse_unknown_elements(module: ir.Module) -> None:
     """Before a pass meets an op on complex numbers, or on another type that nothing here can hold."""
-    for op in module_ops(module):
+    for op in filterfalse(is_unregistered, module_ops(module)):
         types = [value.type for value in (*op.operands, *op.results)]
         tensors = [type_ for type_ in types if isinstance(type_, ir.RankedTensorType)]
         if len(op.results) and (problem := next(filter(None, map(_element_problem, tensors)), None)):
@@ -83,15 +86,22 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
         staying = {inner for op in admitted for inner in nested_ops(op)}
         illegal = [op for op in illegal if op not in staying]
     causes = [op for op in illegal if not op.name.startswith(_PLUMBING) and _is_legal(op.parent, defined)]
-    for op in causes or illegal:
+    # Outside a function, no pattern would find it.
+    for op in [*(causes or illegal), *filter(is_opaque, (op.operation for op in module.body.operations))]:
         yield _why(op, dynamic), op.location
     if illegal:
         yield from _without_kernels(module)
         return
     for body in (block for function in defined.values() for block in graph_blocks(function)):
         for value in [*body.arguments, *(result for op in body.operations for result in op.results)]:
-            if problem := _type_problem(value.type, dynamic):
+            if (problem := _type_problem(value.type, dynamic)) and not _is_between_opaque_ops(value):
                 yield problem, value.location
+
+
+def _is_between_opaque_ops(value: ir.Value) -> bool:
+    """It may then have any type, such as a token of their dialect."""
+    source = producer(value)
+    return source is not None and all(map(is_opaque, [source, *users(value)]))
 
 
 def _without_kernels(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:
@@ -109,7 +119,7 @@ def _why(op: ir.Operation, dynamic: bool) -> str:
     name = (
         f"a call of @{op.attributes['callee'].value}" if op.name == "func.call" else torch_name(op) or op.name
     )
-    is_unsized = dynamic and any(map(is_dynamic, [*op.operands, *op.results]))
+    is_unsized = dynamic and not is_unregistered(op) and any(map(is_dynamic, [*op.operands, *op.results]))
     return f"{name} is not supported{_WITHOUT_SIZES if is_unsized else ''}"
 
 

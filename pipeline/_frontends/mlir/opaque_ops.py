@@ -10,7 +10,14 @@ from pipeline._frontends.mlir.torch_values import is_dynamic
 from pipeline._tensor_ops.opaque import admits, current_claims
 from pipeline_ir.attributes import EFFECTS, KEPT
 from pipeline_ir.editing import rename
-from pipeline_ir.opaque import element_types, is_opaque, opaque_name, opaque_ops, record_elements
+from pipeline_ir.opaque import (
+    element_types,
+    is_opaque,
+    is_unregistered,
+    opaque_name,
+    opaque_ops,
+    record_elements,
+)
 from pipeline_ir.traversal import is_used
 
 # Ops whose results do not follow from their operands alone.
@@ -20,7 +27,7 @@ _IMPURE = ("stablehlo.rng", "stablehlo.infeed", "stablehlo.recv", "tosa.variable
 def adopt_opaque_ops(module: ir.Module) -> None:
     """Before anything is dropped or retyped. An op with no used result is there for its effects."""
     for op in opaque_ops(module.operation):
-        if not module.context.is_registered_operation(op.name):
+        if is_unregistered(op):
             op = _with_properties_as_attributes(op)
             record_elements(op, *element_types(op))
             if not any(map(is_used, op.results)):

@@ -8,7 +8,7 @@ from typing import Any
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import functions
+from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.mlir.dialects.stablehlo import is_portable_artifact, read_portable_artifact
 from pipeline_errors import ModelError
 from pipeline_ir import signature
@@ -16,7 +16,7 @@ from pipeline_ir.attributes import NAME
 from pipeline_ir.context import describe_error
 from pipeline_ir.editing import clone_module
 from pipeline_ir.foreign import is_mlir, read_foreign
-from pipeline_ir.locations import file_name
+from pipeline_ir.locations import describe_location, file_name
 from pipeline_ir.strings import check_strings
 from pipeline_ir.traversal import body_of, nested_ops
 
@@ -99,4 +99,9 @@ def _checked_copy(source: Any) -> ir.Module:
 
 def read_mlir(source: Any) -> ir.Module:
     """A file, or a module of any bindings, as a new module in the current context."""
-    return _checked_copy(source) if is_mlir(source) else _parse_file(Path(source))
+    module = _checked_copy(source) if is_mlir(source) else _parse_file(Path(source))
+    if reserved := next((op for op in module_ops(module) if op.name.startswith("pending.")), None):
+        raise ModelError(
+            f"{describe_location(reserved.location)}: the dialect `pending` is the importer's own"
+        )
+    return module
