@@ -48,9 +48,9 @@ def import_naming_all(run_import: Callable[[Claims], None], claims: Claims) -> N
 
 
 def _merged(lines: Sequence[str], others: Sequence[str]) -> str:
-    """Of two lines about one op, the one that says more."""
+    """Of two lines about one op, the one that says more. Hints come last."""
     fullest = [next((other for other in others if other.startswith(line)), line) for line in lines]
-    return "\n".join(dict.fromkeys([*fullest, *others]))
+    return "\n".join(sorted(dict.fromkeys([*fullest, *others]), key=lambda line: line.startswith("A plugin")))
 
 
 def may_have_changed(options: Options, remarks: Sequence[Remark]) -> bool:

@@ -127,9 +127,9 @@ def lower_with_ranges(
     create: Builder, operands: Sequence[Tensor], results: Sequence[ResultType]
 ) -> list[Tensor] | None:
     """Any front end's opaque op, as a plugin lowers it on `?`. Only the MLIR front end can pad that."""
-    from pipeline._frontends.mlir.dynamic import lowerings
+    from pipeline._frontends.mlir import ranged_lowerings
 
-    return lowerings.lower_with_ranges(create, operands, results)
+    return ranged_lowerings.lower_with_ranges(create, operands, results)
 
 
 def _import_onnx_operators(module: ir.Module, shapes: Sequence[Shapes]) -> None:

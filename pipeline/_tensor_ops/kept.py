@@ -24,8 +24,8 @@ START, END = "pending.keep", "pending.end_keep"
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
-# The names of the `keepable` tensor ops.
-_IN_ANY_FORMAT: list[str] = []
+# The names of the `keepable` tensor ops. A model need not have these.
+_IN_ANY_FORMAT = ("embedding_bag_4bit_unpack", "embedding_bag_byte_unpack", "layer_norm", "softmax")
 
 
 class UnmatchedKeepError(UsageError):
@@ -71,7 +71,7 @@ def _check_matches(request: _Request) -> None:
             f"cannot keep {', '.join(map(repr, unknown))}: the model has no such op. "
             + (f"Did you mean {by_key[near[0]]}? " if near else "")
             + f"It has {', '.join(sorted(request.seen)):.1500}. "
-            + f"These names serve for every format: {', '.join(sorted(_IN_ANY_FORMAT))}",
+            + f"These names serve for every format: {', '.join(_IN_ANY_FORMAT)}",
             [name for name in request.names.values() if name not in unmatched],
         )
     if unmatched:
@@ -148,7 +148,6 @@ def keep_or_lower(op: str, lower: Callable[[], _Result], leave_opaque: Callable[
 
 def keepable(name: str) -> Callable[[Callable[_Arguments, _Result]], Callable[_Arguments, _Result]]:
     """Lets `--keep` find a tensor op under this name, whichever op of a model calls it."""
-    _IN_ANY_FORMAT.append(name)
 
     def decorate(op: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
         @functools.wraps(op)

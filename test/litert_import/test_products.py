@@ -25,7 +25,6 @@ from litert_import.layers import BATCHED, DENSE, DEPTHWISE, SCHEMES, TRANSPOSED,
 from pipeline import CompileError, ModelError
 from support.marks import repeats
 
-
 DEVICES = ["reference", "vulkan"]
 
 

@@ -95,6 +95,7 @@ def test_a_saved_program_needs_no_library(tmp_path):
     assert not pipeline.verify(path, passes=passes, device="reference").verified
 
 
+@pytest.mark.models
 def test_torch_compile_takes_a_plugin_and_refuses_without():
     x, options = floats(3, 4), {"device": "reference"}
     with torch.no_grad():
@@ -118,6 +119,12 @@ def test_an_op_is_kept_whole_though_it_is_decomposed():
     assert op_counts(module)["func.call"] == 6
     assert_close(pipeline.load(module, "reference")(floats(3, 4)), model(floats(3, 4)))
     assert op_counts(pipeline.lower(program, "imported"))["func.call"] == 0
+
+
+def test_attention_reaches_a_plugin_though_it_could_draw_numbers():
+    name = "aten.scaled_dot_product_attention"
+    model = Function(lambda x: functional.scaled_dot_product_attention(x, x, x, is_causal=True))
+    assert op_counts(imported(model, floats(1, 2, 3, 4), keep=[name], passes=lowering(name)))[name] == 1
 
 
 def test_a_kept_op_that_a_plugin_knows_is_not_decomposed():

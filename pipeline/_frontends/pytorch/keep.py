@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch.export import ExportedProgram
 from torch.fx import Node
 
+from pipeline._frontends.pytorch.archive.saved_calls import SAVED_CALL
+from pipeline._frontends.pytorch.locations import called_op
 from pipeline._frontends.pytorch.nodes import TAGS, Decompositions, graphs_of
 from pipeline._tensor_ops.kept import is_for_plugin, is_keeping, kept_as
 
@@ -20,7 +21,7 @@ def tagging_kept_ops(program: ExportedProgram) -> Iterator[None]:
     nodes = [node for graph in graphs_of(program) for node in graph.nodes] if is_keeping() else []
     metas = {node: node.meta for node in nodes}
     for group, node in enumerate(nodes):
-        if name := _kept_as(node.target):
+        if name := _kept_as(node):
             node.meta = node.meta | {TAGS: node.meta.get(TAGS, {}) | {_KEPT: (name, group)}}
     try:
         yield
@@ -31,7 +32,7 @@ def tagging_kept_ops(program: ExportedProgram) -> Iterator[None]:
 
 def kept_tag(node: Node) -> tuple[str | None, int | None]:
     """The name under which a node is kept, if it is, and a number that the other parts of its op share."""
-    own = _kept_as(node.target)
+    own = _kept_as(node)
     return node.meta.get(TAGS, {}).get(_KEPT, (own, None))
 
 
@@ -43,7 +44,9 @@ def without_plugins_ops(table: Decompositions) -> Decompositions:
     }
 
 
-def _kept_as(op: Any) -> str | None:
+def _kept_as(node: Node) -> str | None:
+    if (op := node.target) is SAVED_CALL:
+        return kept_as(called_op(node))
     return (
         kept_as(str(op.overloadpacket), op._overloadname) if isinstance(op, torch._ops.OpOverload) else None
     )

@@ -41,9 +41,10 @@ class SourceCall:
         op = node.args[0] if node.target is _FUNCTIONALIZED else node.target
         if not isinstance(op, torch._ops.OpOverload) or op.namespace in (OWN_OPS, "prims"):
             return None
-        if torch.Tag.nondeterministic_seeded in op.tags or (op._schema.is_mutable and op is node.target):
-            return None
         arguments = arguments_of(node) if op is node.target else _functionalized(op, node)
+        draws = torch.Tag.nondeterministic_seeded in op.tags and arguments.get("dropout_p") != 0
+        if draws or (op._schema.is_mutable and op is node.target):
+            return None
         return SourceCall(str(op.overloadpacket), op._overloadname, arguments)
 
 
