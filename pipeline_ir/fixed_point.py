@@ -83,23 +83,21 @@ class FixedPoint:
         if rounding == Rounding.SINGLE:
             return self._round_once(x, multiplier, shift)
         assert self.bits == 31
+        if self.shift.min() > -31 and self.shift.max() < 0:
+            return _round_twice(_wide_product(x, multiplier), _op("subi", 0, shift))
         if self.shift.max() > 0:
             x = _op("shli", x, _op("maxsi", shift, 0))
         product = doubling_high_product(x, multiplier)
         if self.shift.min() >= 0:
             return product
-        by = _op("subi", 0, shift)
-        if self.shift.max() < 0:
-            return rounding_shift(product, by)
-        is_shifted = compare("slt", _value(shift, x), _value(0, x))
-        return build.apply("arith.select", is_shifted, rounding_shift(product, _op("maxsi", by, 1)), product)
+        shifted = rounding_shift(product, _op("maxsi", _op("subi", 0, shift), 1))
+        return build.apply("arith.select", compare("slt", _value(shift, x), _value(0, x)), shifted, product)
 
     def _round_once(self, x: ir.Value, multiplier: Number, shift: Number) -> ir.Value:
         product = _wide_product(x, multiplier)
         if type_of(x) == "i32" and self.bits - self.shift.max() > 32:
             # Neither the half nor the result reaches the low word.
-            high = build.convert(_op("shrsi", product, 32), "i32")
-            return _shift_ties_up(high, _op("subi", self.bits - 32, shift))
+            return _shift_ties_up(_high_word(product), _op("subi", self.bits - 32, shift))
         return build.convert(_shift_ties_up(product, _widened(_op("subi", self.bits, shift))), "i32")
 
 
@@ -115,6 +113,21 @@ def rounding_shift(x: ir.Value, by: Number) -> ir.Value:
     lowered = _op("addi", x, _op("shrsi", x, x.type.width - 1))
     # Adding the half first could overflow.
     return _op("shrsi", _op("addi", _op("shrsi", lowered, _op("subi", by, 1)), 1), 1)
+
+
+def _round_twice(product: ir.Value, by: Number) -> ir.Value:
+    """`product / 2**(31 + by)`, for a `by` of 1 to 30.
+
+    The two roundings come to adding a half, and 2**30 with the product's sign. Of the low word, only the top
+    two bits can then reach the result.
+    """
+    high, top = _high_word(product), _op("shrui", build.convert(product, "i32"), 30)
+    nudge = _op("addi", _op("ori", _op("shrsi", high, 31), 1), _op("shli", 1, by))
+    return _op("shrsi", _op("addi", high, _op("shrsi", _op("addi", top, nudge), 2)), _op("subi", by, 1))
+
+
+def _high_word(x: ir.Value) -> ir.Value:
+    return build.convert(_op("shrsi", x, 32), "i32")
 
 
 def _shift_ties_up(x: ir.Value, by: Number) -> ir.Value:

@@ -40,7 +40,9 @@ def test_products_are_exact(each_driver):
     inputs = sums(2**31, np.int32), sums(2**24, np.int32), sums(2**33, np.int64)
     cases = [
         (operand, FixedPoint.of(scale), rounding)
-        for operand, scales in enumerate([(SMALL, 0.1875, 1 - 2.0**-31, 0.5 - 2.0**-32), (MIXED, 37.3, 0.25)])
+        for operand, scales in enumerate(
+            [(SMALL, 2.0**-32, 1 - 2.0**-31, 0.5 - 2.0**-32), (MIXED, 37.3, 0.25, 0.5, -0.375)]
+        )
         for scale in scales
         for rounding in Rounding
     ]

@@ -1,10 +1,12 @@
 """QUANTIZE and DEQUANTIZE."""
 
+import re
+
 import ml_dtypes
 import numpy as np
 import pytest
 
-from litert_import.graphs import Graph, Quant, codes, floats, loaded, options
+from litert_import.graphs import Graph, Quant, codes, floats, loaded, lowered, options
 
 
 @pytest.mark.parametrize("device", ["reference", "vulkan"])
@@ -57,3 +59,19 @@ def test_dequantizing_blocks(driver):
     y = g.MUL(x, g.DEQUANTIZE(g.constant(weights, Quant(scales, block=32)), dtype=np.float32), options("Mul"))
     expected = values * (weights.astype(np.float32) * scales.repeat(32, 1))
     np.testing.assert_array_equal(loaded(g.model(y))(values), expected)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "quant", "kernel"),
+    [
+        (np.int8, Quant(0.01, 3), "linear_w8"),
+        (ml_dtypes.int4, Quant(np.linspace(1, 2, 64)), "linear_w4"),
+        (ml_dtypes.int4, Quant(np.linspace(1, 2, 64 * 32).reshape(64, 32), block=32), "linear_w4"),
+    ],
+)
+def test_dequantized_weights_stay_packed(dtype, quant, kernel):
+    g = Graph()
+    weights = g.DEQUANTIZE(g.constant(codes(dtype, 64, 1024), quant), dtype=np.float32)
+    y = g.FULLY_CONNECTED(g.input(floats(2, 1024)), weights, None, options("FullyConnected"))
+    text = str(lowered(g.model(y), "dispatches", target="amd"))
+    assert re.findall(r'pipeline.kernel = "(\w+)"', text) == [kernel]

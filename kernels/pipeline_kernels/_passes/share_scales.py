@@ -14,14 +14,19 @@ from pipeline_ir.constants import make_constant
 from pipeline_ir.control import graphs
 from pipeline_ir.dtypes import dtype_of
 from pipeline_ir.editing import before, move_to_front, replace_op
-from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, top_level_ops, users
+from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, producer, top_level_ops, users
 from pipeline_ir.values import is_tensor, type_of
+from pipeline_kernels._codegen.wide import WORD_RANGE
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import add_operands, callee_name, calls_in
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.identical import identity
 
 _READERS = {"f32": ("arith.mulf", "arith.divf", "arith.addf", "arith.subf"), "i32": ("arith.muli",)}
+# Around a fixed-point multiply, these also read shifts, zero points and the ends of a range of codes.
+_FIXED_POINT_READERS = tuple(f"arith.{name}" for name in ("addi", "subi", "shli", "shrsi", "maxsi", "minsi"))
+# The type of the table that holds each type of scale.
+_TABLES = {"f32": "f32", "i32": "i32", "i64": "i32"}
 # The bindings that a dispatch needs besides its tensors': one for each table, and one for its checks.
 _MORE_BINDINGS = len(_READERS) + 1
 
@@ -45,7 +50,7 @@ def share_scales(module: ir.Module, options: KernelOptions) -> None:
             continue
         alike = defaultdict(list)
         for call, function in calls:
-            scales = list(filter(_is_scale, _sort_scalars(function)))
+            scales = _scales_of(function)
             alike[_identity_without(function, scales)].append((call, function, scales))
         for group in alike.values():
             columns = list(zip(*(map(_value, scales) for *_, scales in group), strict=True))
@@ -83,14 +88,40 @@ def _sort_scalars(function: ir.Operation) -> list[ir.Operation]:
     return ordered
 
 
-def _is_scale(op: ir.Operation) -> bool:
+def _scales_of(function: ir.Operation) -> list[ir.Operation]:
+    if not any(map(_is_wide_product, nested_ops(function))):
+        return [op for op in _sort_scalars(function) if _is_scale(op)]
+    _unshare_words(function)
+    return [op for op in _sort_scalars(function) if _is_multiplier(op) or _is_scale(op, _FIXED_POINT_READERS)]
+
+
+def _is_wide_product(op: ir.Operation) -> bool:
+    """The heart of a fixed-point multiply."""
+    is_product = op.name == "arith.muli" and type_of(op.result) == "i64"
+    return is_product and producer(op.operands[0], "arith.extsi", "arith.extui") is not None
+
+
+def _is_multiplier(op: ir.Operation) -> bool:
+    is_word = type_of(op.result) == "i64" and _value(op).value in WORD_RANGE
+    return is_word and all(map(_is_wide_product, users(op.result)))
+
+
+def _unshare_words(function: ir.Operation) -> None:
+    """Gives each use a constant of its own, since small integers are often equal in one layer by chance."""
+    for op in _scalars(function):
+        for use in list(op.result.uses)[1:] if type_of(op.result) == "i32" else ():
+            use.owner.operands[use.operand_number] = op.clone(ir.InsertionPoint(op)).result
+
+
+def _is_scale(op: ir.Operation, more_readers: Sequence[str] = ()) -> bool:
     """Kernels rely on the constants in a contraction, and multiply where a divisor is a power of two."""
     if type_of(op.result) not in _READERS:
         return False
     readers, value = users(op.result), op.attributes["value"].value
     is_divisor = any(reader.name == "arith.divf" for reader in readers)
     return not (is_divisor and abs(math.frexp(value)[0]) in (0, 0.5)) and all(
-        reader.name in _READERS[type_of(op.result)] and not ROLE.is_on(reader.parent) for reader in readers
+        reader.name in (*_READERS[type_of(op.result)], *more_readers) and not ROLE.is_on(reader.parent)
+        for reader in readers
     )
 
 
@@ -111,7 +142,10 @@ def _read_from_tables(
 ) -> None:
     """A float with a signedness passes through a byte, so that the IR still shows its range."""
     body, operands = body_of(function), list(call.operands)
-    for element, alike in {x: [op for op in scales if type_of(op.result) == x] for x in _READERS}.items():
+    tables = {
+        element: [op for op in scales if _TABLES[type_of(op.result)] == element] for element in _READERS
+    }
+    for element, alike in tables.items():
         if not alike:
             continue
         # A constant with one value would go back into the code, so each table ends with two that differ.
@@ -124,7 +158,7 @@ def _read_from_tables(
                 value = build.extract(table, [build.index(place)])
                 if (signed := scales[scale]) is not None:
                     value = build.convert(build.convert(value, "i8", signed=signed), element, signed=signed)
-                replace_op(scale, value)
+                replace_op(scale, build.convert(value, scale.result.type))
     types = [operand.type for operand in operands], [result.type for result in call.results]
     function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
     add_operands(call, operands[len(call.operands) :])

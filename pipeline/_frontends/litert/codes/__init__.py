@@ -13,6 +13,7 @@ What they are made of:
 
     coding       a tensor's scale and zero point, and the step from one scale to another
     fractions    exp, log, 1 / x and 1 / sqrt(x) in fixed point
+    sigmoids     the logistic function and tanh in int16
     tables       functions that are computed at compile time, and looked up
 """
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from pipeline._frontends.litert.activations import code_range
 from pipeline._frontends.litert.codes import fractions
-from pipeline._frontends.litert.codes.coding import Coding, codings, input_port, rescaled
+from pipeline._frontends.litert.codes.coding import BYTES, Coding, codings, input_port, ratio_of, rescaled
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._frontends.litert.ops.elementwise import RELATIONS
 from pipeline._tensor_ops.arithmetic import compare
@@ -55,11 +56,25 @@ def _sum_by_shifts(node: Node, left: Coding, right: Coding, result: Coding) -> T
 
 
 def _mul(node: Node) -> Tensor:
+    if node[0].dtype == node[1].dtype == np.int16 != node.dtype:
+        return _narrowing_mul(node)
     left, right, result = codings(node, 2)
-    ratio = left.scale * right.scale / result.scale
+    ratio = ratio_of([left.scale, right.scale], [result.scale])
     return elementwise(
         lambda a, b: result.code(rescaled(left.steps(a) * right.steps(b), ratio)), node[0], node[1]
     )
+
+
+def _narrowing_mul(node: Node) -> Tensor:
+    """An LSTM's output: two fractions of 15 bits give one of 7, whatever scales the file declares."""
+    port = node.outputs[0]
+    result = Coding.of(port, BYTES).within(code_range(node.option("fusedActivationFunction"), port))
+
+    def body(a: Scalar, b: Scalar) -> Scalar:
+        product = ((a.to(np.int32) * b.to(np.int32) + (1 << 14)) >> 15).binary("min", 32767)
+        return result.code(fractions.shifted_right(product, 8))
+
+    return elementwise(body, node[0], node[1], dtype=result.dtype)
 
 
 def _squared_difference(node: Node) -> Tensor:
@@ -77,7 +92,7 @@ def _squared_difference(node: Node) -> Tensor:
 def _div(node: Node) -> Tensor:
     """The numerator, shifted left as far as it goes, times the reciprocal of the divisor."""
     left, right, result = codings(node, 2)
-    scale = FixedPoint.of(left.scale / (right.scale * result.scale))
+    scale = FixedPoint.of(ratio_of([left.scale], [right.scale, result.scale]))
 
     def body(a: Scalar, b: Scalar) -> Scalar:
         top, bottom = left.steps(a), right.steps(b)
@@ -104,8 +119,9 @@ def _prelu(node: Node) -> Tensor:
 
     def body(code: Scalar, alpha: Scalar) -> Scalar:
         x = source.steps(code)
-        below = rescaled(x * slope.steps(alpha), source.scale * slope.scale / result.scale)
-        return result.code(below.where(x.compare("lt", 0), rescaled(x, source.scale / result.scale)))
+        below = rescaled(x * slope.steps(alpha), ratio_of([source.scale, slope.scale], [result.scale]))
+        above = rescaled(x, ratio_of([source.scale], [result.scale]))
+        return result.code(below.where(x.compare("lt", 0), above))
 
     return elementwise(body, node[0], node[1])
 

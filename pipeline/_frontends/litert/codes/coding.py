@@ -1,6 +1,6 @@
 """The scale and zero point of a tensor that has one of each, and the step from one scale to another.
 
-A *step* is a code less its zero point, as an i32. Ratios of scales are taken in f64, as in LiteRT 2.4.
+A *step* is a code less its zero point, as an i32.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import ai_edge_litert
 import numpy as np
 
 from pipeline._frontends.litert.activations import code_range
@@ -22,6 +23,9 @@ from pipeline_ir.fixed_point import FixedPoint, Rounding
 BYTES = ("int8", "uint8")
 SIGNED = ("int8", "int16")
 ALL_TYPES = ("int8", "uint8", "int16")
+# Some of LiteRT 2.3's kernels take a ratio of scales in f32, and later ones in f64. That changes a few codes,
+# and `verify` compares with the version that is installed.
+_RATIO_TYPE = np.float32 if ai_edge_litert.__version__.startswith("2.3.") else np.float64
 
 
 @dataclass(frozen=True)
@@ -83,6 +87,11 @@ def codings(node: Node, inputs: int, types: Sequence[str] = ALL_TYPES) -> list[C
 
 def input_port(node: Node, position: int) -> Port | None:
     return node.inputs[position] if position < len(node.inputs) else None
+
+
+def ratio_of(above: Sequence[float], below: Sequence[float]) -> float:
+    """One product over another, for the kernels in which LiteRT's versions differ."""
+    return float(math.prod(map(_RATIO_TYPE, above)) / math.prod(map(_RATIO_TYPE, below)))
 
 
 def rescaled(steps: Scalar, ratio: float) -> Scalar:

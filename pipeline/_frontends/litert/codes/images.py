@@ -54,7 +54,7 @@ def _resize(node: Node) -> Tensor:
 
     def element(batch: Scalar, row: Scalar, column: Scalar, channel: Scalar) -> Scalar:
         def read(*pixel: Scalar) -> Scalar:
-            return x.unchecked_at(batch, *map(Scalar.to_index, pixel), channel)
+            return x.unchecked_at(batch, *pixel, channel)
 
         places = (place.to(np.int32) for place in (row, column))
         return blend(read, *map(partial(taps, node), places, x.shape[1:3], counts)).to(result.dtype)
@@ -64,9 +64,9 @@ def _resize(node: Node) -> Tensor:
 
 def _real_taps(node: Node, place: Scalar, size: int, count: int) -> _Taps:
     at = source_position(node, *(place.like(number).to(np.float32) for number in (place, size, count)))
-    first, second = (at.apply(op).to(np.int32).clamp(0, size - 1) for op in ("math.floor", "math.ceil"))
-    share = at - first.to(np.float32)
-    return [(first, share.like(1) - share), (second, share)]
+    first, second = (at.apply(op).to(np.int32) for op in ("math.floor", "math.ceil"))
+    share = at - first.binary("max", 0).to(np.float32)
+    return [(_pixel(first, size), share.like(1) - share), (_pixel(second, size), share)]
 
 
 def _real_blend(read: Body, rows: _Taps, columns: _Taps) -> Scalar:
@@ -81,7 +81,7 @@ def _fixed_taps(node: Node, place: Scalar, size: int, count: int) -> _Taps:
     step = (old * _PIXEL + (new >> 1)) / new.binary("max", 1)
     at = place * step + ((step >> 1) - _PIXEL // 2) if node.option("halfPixelCenters") else place * step
     first, share = at >> _BITS, at & _PIXEL - 1
-    return [(first.clamp(0, size - 1), share.like(_PIXEL) - share), ((first + 1).clamp(0, size - 1), share)]
+    return [(_pixel(first, size), share.like(_PIXEL) - share), (_pixel(first + 1, size), share)]
 
 
 def _fixed_blend(read: Body, rows: _Taps, columns: _Taps) -> Scalar:
@@ -92,6 +92,11 @@ def _fixed_blend(read: Body, rows: _Taps, columns: _Taps) -> Scalar:
         wide = np.int32 if left.value.type.width == 8 else np.int64
         terms.append(line.to(wide) * height.to(wide))
     return fractions.shifted_right(terms[0] + terms[1], 2 * _BITS)
+
+
+def _pixel(position: Scalar, size: int) -> Scalar:
+    """Kernels know the bounds of an index that was clamped as one, and do not check it."""
+    return position.to_index().clamp(0, size - 1)
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pipeline._frontends.litert.codes import fractions
-from pipeline._frontends.litert.codes.coding import BYTES, Coding, codings, input_port, rescaled
+from pipeline._frontends.litert.codes.coding import BYTES, Coding, codings, input_port, ratio_of, rescaled
 from pipeline._frontends.litert.codes.tables import entry, interpolated, tabulated
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import cast, compare, minimum
@@ -32,7 +32,7 @@ def _softmax(node: Node) -> Tensor:
         raise CompileError(f"a beta of {beta} is not supported on quantized tensors")
     if source.dtype == np.int16:
         Coding.of(node.outputs[0], ["int16"]).require(1 / 32768, 0)
-        return _wide_softmax(node[0], source.scale * beta)
+        return _wide_softmax(node[0], ratio_of([source.scale, beta], []))
     result = Coding.of(node.outputs[0], [source.dtype.name, "int16"])
     bits = 8 * result.dtype.itemsize
     if result.dtype == np.int8:
@@ -112,11 +112,11 @@ def _wide_softmax(x: Tensor, scale: float) -> Tensor:
 
     def power(gap: Scalar) -> Scalar:
         steps = rescaled(-gap.to(np.int32), scale / (_REACH / _STEPS))
-        return exp((steps + 32767).clamp(-32768, 32767)).to(np.int32)
+        return exp((steps + 32767).clamp(-32768, 32767).to(np.int16)).to(np.int32)
 
     def inverse(total: Scalar) -> Scalar:
         normal = ((total << fractions.headroom(total)) >> 13) + 1 >> 1
-        return inverse_of_sum((normal - (3 << 15)).clamp(-32768, 32767)).to(np.int32)
+        return inverse_of_sum((normal - (3 << 15)).clamp(-32768, 32767).to(np.int16)).to(np.int32)
 
     def share(power: Scalar, total: Scalar, inverse: Scalar) -> Scalar:
         shift = total.like(29) - fractions.headroom(total)

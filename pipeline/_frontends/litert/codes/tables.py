@@ -29,9 +29,10 @@ def every_code(dtype: npt.DTypeLike) -> Array:
     return np.arange(1 << 8 * size, dtype=f"u{size}").view(dtype)
 
 
-def entry(table: Tensor, code: Scalar) -> Scalar:
+def entry(table: Tensor, code: Scalar, dropped_bits: int = 0) -> Scalar:
     """The code's bits are the index, which so needs no check."""
-    return table.unchecked_at(Scalar(code.value, unsigned=True).to_index())
+    index = Scalar(Scalar(code.value, unsigned=True).to_index().value, unsigned=True)
+    return table.unchecked_at(index >> dropped_bits if dropped_bits else index)
 
 
 def tabulated(body: Body, source: npt.DTypeLike, target: npt.DTypeLike) -> Tensor:
@@ -63,27 +64,25 @@ def interpolated(function: RealFunction, scale: np.floating, zero: int, result_s
     # Each sample takes on half of the error that its line has in the middle.
     errors = round_away((ends[1:] + starts) / 2) - middles
     samples = np.append(starts - round_away(errors / 2), round_away(function(np.array([last])) * factor))
-    lines = Lines(np.where(np.isnan(samples), ends, samples).clip(-32768, 32767))
+    samples = np.where(np.isnan(samples), ends, samples).clip(-32768, 32767)
+    table = constant(np.roll(lines(samples), _SEGMENTS // 2))
 
     def body(code: Scalar) -> Scalar:
-        x = code.to(np.int32)
-        start, rise = lines.at((x >> _SEGMENT_BITS) + _SEGMENTS // 2)
-        along = rise * (x & (1 << _SEGMENT_BITS) - 1) + (1 << _SEGMENT_BITS - 1)
+        start, rise = start_and_rise(entry(table, code, _SEGMENT_BITS))
+        along = rise * (code.to(np.int32) & (1 << _SEGMENT_BITS) - 1) + (1 << _SEGMENT_BITS - 1)
         return (start + (along >> _SEGMENT_BITS)).to(np.int16)
 
     return body
 
 
-class Lines:
-    """The lines between samples of int16. A line's start and its rise share a word, and so a load."""
+def lines(samples: Array) -> Array:
+    """From each sample of int16 to the next. A line's start and its rise share a word, and so a load."""
+    whole = samples.astype(np.int32)
+    return np.asarray(whole[:-1] << 16 | np.diff(whole) & 0xFFFF)
 
-    def __init__(self, samples: Array) -> None:
-        whole = samples.astype(np.int32)
-        self._table = constant(whole[:-1] << 16 | np.diff(whole) & 0xFFFF)
 
-    def at(self, number: Scalar) -> tuple[Scalar, Scalar]:
-        word = self._table.unchecked_at(number.to_index())
-        return word >> 16, word << 16 >> 16
+def start_and_rise(line: Scalar) -> tuple[Scalar, Scalar]:
+    return line >> 16, line << 16 >> 16
 
 
 def libm(name: str, x: Array) -> Array:

@@ -7,9 +7,17 @@ from functools import partial
 import numpy as np
 
 from pipeline._frontends.litert.activations import codes_between
-from pipeline._frontends.litert.codes import fractions
-from pipeline._frontends.litert.codes.coding import ALL_TYPES, BYTES, SIGNED, Coding, codings, rescaled
-from pipeline._frontends.litert.codes.tables import Lines, entry, every_code, libm, sampled, tabulated
+from pipeline._frontends.litert.codes import fractions, sigmoids
+from pipeline._frontends.litert.codes.coding import (
+    ALL_TYPES,
+    BYTES,
+    SIGNED,
+    Coding,
+    codings,
+    ratio_of,
+    rescaled,
+)
+from pipeline._frontends.litert.codes.tables import entry, every_code, libm, sampled, tabulated
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._tensor_ops.arithmetic import compare
 from pipeline._tensor_ops.checks import checked
@@ -26,8 +34,6 @@ Function = Callable[[Node, Coding, Coding], Body]
 
 _CLAMPS = {"RELU": (0, math.inf), "RELU6": (0, 6), "RELU_0_TO_1": (0, 1), "RELU_N1_TO_1": (-1, 1)}
 _ROOTS = ("SQRT", "RSQRT")
-# The int16 sigmoid has samples 1/24 apart, of which the last stands for all that is larger.
-_SIGMOID_SAMPLES, _SAMPLES_PER_UNIT = 256, 24
 # The fractional bits that an int8 RSQRT keeps between its two steps.
 _ROOT_BITS = 20
 
@@ -44,25 +50,27 @@ def _lowering(function: Function, types: Sequence[str] = ALL_TYPES) -> Lowering:
 
 def _relu(node: Node, source: Coding, target: Coding) -> Body:
     clamped = target.within(codes_between(*_CLAMPS[node.op], node.outputs[0]))
-    return lambda x: clamped.code(rescaled(source.steps(x), source.scale / target.scale))
+    return lambda x: clamped.code(rescaled(source.steps(x), ratio_of([source.scale], [target.scale])))
 
 
 def _abs(_: Node, source: Coding, target: Coding) -> Body:
-    return lambda x: target.code(rescaled(absolute(source.steps(x)), source.scale / target.scale))
+    ratio = ratio_of([source.scale], [target.scale])
+    return lambda x: target.code(rescaled(absolute(source.steps(x)), ratio))
 
 
 def _leaky_relu(node: Node, source: Coding, target: Coding) -> Body:
     def body(code: Scalar) -> Scalar:
         x = source.steps(code)
-        below = rescaled(x, source.scale * node.option("alpha") / target.scale)
-        return target.code(below.where(x.compare("lt", 0), rescaled(x, source.scale / target.scale)))
+        below = rescaled(x, ratio_of([source.scale, node.option("alpha")], [target.scale]))
+        above = rescaled(x, ratio_of([source.scale], [target.scale]))
+        return target.code(below.where(x.compare("lt", 0), above))
 
     return body
 
 
 def _hard_swish(_: Node, source: Coding, target: Coding) -> Body:
     """`x` times a `gate` from 0 to 1, in 16 bits."""
-    fine = source.scale / 128
+    fine = np.float32(source.scale) / 128
     to_result, to_gate = (FixedPoint.of(fine / unit).narrowed() for unit in (target.scale, 3 / 32768))
     result_shift, gate_shift = int(to_result.shift), int(to_gate.shift)
     if result_shift > 0:
@@ -124,7 +132,7 @@ def _rsqrt(_: Node, source: Coding, target: Coding) -> Body:
         x = source.steps(code)
         multiplier, shift = fractions.inverse_root(x)
         root = fractions.scaled(x.like(1), multiplier, shift + _ROOT_BITS)
-        ratio = 2.0**-_ROOT_BITS / (math.sqrt(source.scale) * target.scale)
+        ratio = 2.0**-_ROOT_BITS / ratio_of([math.sqrt(source.scale), target.scale], [])
         return target.code(rescaled(root, ratio)).where(x.compare("gt", 0), target.high)
 
     return partial(entry, tabulated(body, source.dtype, target.dtype))
@@ -133,56 +141,15 @@ def _rsqrt(_: Node, source: Coding, target: Coding) -> Body:
 def _logistic(_: Node, source: Coding, target: Coding) -> Body:
     if source.dtype != np.int16:
         return sampled(lambda x: 1 / (1 + libm("expf", -x)), source, target)
-
-    def body(code: Scalar) -> Scalar:
-        excess, is_negative = _sigmoid_excess(code, source, target, 9, 32766)
-        return (((-excess - 1).where(is_negative, excess) + (1 << 24) + (1 << 9)) >> 10).to(np.int16)
-
-    return body
+    target.require(1 / 32768, 0)
+    return lambda code: sigmoids.logistic(code, source)
 
 
 def _tanh(_: Node, source: Coding, target: Coding) -> Body:
     if source.dtype != np.int16:
         return sampled(partial(libm, "tanhf"), source, target)
-
-    def body(code: Scalar) -> Scalar:
-        excess, is_negative = _sigmoid_excess(code, source, target, 8, 32767)
-        return (((-excess - 1).where(is_negative, excess) + (1 << 7)) >> 8).to(np.int16)
-
-    return body
-
-
-def _sigmoid_excess(
-    code: Scalar, source: Coding, target: Coding, bits: int, most: int
-) -> tuple[Scalar, Scalar]:
-    """`sigmoid(abs(x)) - 1/2` with `16 + bits` fractional bits, and whether `x` is negative.
-
-    `bits` are those between two samples. With 8 rather than 9, `x` is doubled, as tanh needs.
-    """
     target.require(1 / 32768, 0)
-    multiplier, shift = _sigmoid_scale(source, (-12,) if bits == 9 else (-12, -11))
-    x = (source.steps(code) * multiplier + (1 << shift >> 1)) >> shift
-    size, last = absolute(x), _SIGMOID_SAMPLES - 1
-    start, rise = Lines(_sigmoid_samples()).at((size >> bits).binary("min", last - 1))
-    excess = (start << bits) + rise * (size & (1 << bits) - 1)
-    return excess.where(size.compare("lt", last << bits), most << bits), x.compare("lt", 0)
-
-
-def _sigmoid_scale(source: Coding, powers: Sequence[int]) -> tuple[int, int]:
-    """The multiplier and the right shift to a scale of 1 / (3 * 4096). Some powers of two take no shift."""
-    if source.power is not None and source.power in powers:
-        return 3 << source.power + 12, 0
-    multiplier, shift = source.scale * 3 * 4096, 0
-    while multiplier <= 32767 / 2 and shift < 31:
-        multiplier, shift = 2 * multiplier, shift + 1
-    return int(multiplier), shift
-
-
-def _sigmoid_samples() -> Array:
-    """Less 1/2, with 16 fractional bits. Each is raised by half of its line's error in the middle."""
-    steps = np.arange(_SIGMOID_SAMPLES) + np.array([[0], [0.5], [1]])
-    start, middle, end = 65536 / (1 + np.exp(-steps / _SAMPLES_PER_UNIT)) - 32768
-    return np.append(np.rint(start + (middle - (start + end) / 2) / 2)[:-1], 32767)
+    return lambda code: sigmoids.tanh(code, source)
 
 
 LOWERINGS: dict[str, Lowering] = {
