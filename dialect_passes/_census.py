@@ -8,7 +8,7 @@ from typing import Self
 from torch_mlir import ir
 
 from dialect_passes._moves.views import RESHAPES
-from dialect_passes._patterns.fuse_requantize import REQUANTIZE
+from dialect_passes._quant.arithmetic import REQUANTIZE
 from dialect_passes._quant.dissolved import Dissolved, read_dissolved_dequantize, read_dissolved_quantize
 from pipeline_ir.control import CONTROL_OPS, graph_ops
 from pipeline_ir.foreign import own_operation

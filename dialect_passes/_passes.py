@@ -17,10 +17,12 @@ from dialect_passes._patterns.fuse_requantize import FUSE_REQUANTIZE
 from dialect_passes._patterns.hoist_out_of_loop import HOIST_OUT_OF_LOOP
 from dialect_passes._patterns.hoist_over_cat import HOIST_OVER_CAT
 from dialect_passes._patterns.hoist_over_move import HOIST_OVER_MOVE
+from dialect_passes._patterns.integer_product import INTEGER_PRODUCT, INTEGER_SUM
 from dialect_passes._patterns.merge_reshapes import MERGE_RESHAPES
 from dialect_passes._patterns.merge_transposes import MERGE_TRANSPOSES
 from dialect_passes._patterns.raise_casts import RAISE_DEQUANTIZE, RAISE_QUANTIZE
 from dialect_passes._patterns.remove_fake_quant import REMOVE_PAIR
+from dialect_passes._patterns.requantize_sums import FIXED_POINT, REQUANTIZE_SUMS
 from dialect_passes._patterns.share import SHARE_CODES, SHARE_QUANTIZE
 from dialect_passes._patterns.sink_below_cat import SINK_BELOW_CAT
 from dialect_passes._patterns.sink_below_move import SINK_BELOW_MOVE
@@ -97,6 +99,19 @@ class RemoveFakeQuant(Pass):
 
 
 @dataclass(frozen=True)
+class IntegerOps(Pass):
+    """Turn products of dequantized operands into integer ops and a requantize. A code may change by one."""
+
+    name = "integer-ops"
+    # Requantize with integers alone, and do the same to sums and pools of codes.
+    fixed_point: bool = False
+
+    @property
+    def patterns(self) -> Sequence[Pattern[Any]]:  # type: ignore[override]
+        return (INTEGER_PRODUCT, *((INTEGER_SUM, FIXED_POINT) if self.fixed_point else (REQUANTIZE_SUMS,)))
+
+
+@dataclass(frozen=True)
 class LowerQuant(Pass):
     """Turn quant ops into exact arithmetic, and quant types into their storage types."""
 
@@ -142,6 +157,13 @@ DEFAULT_PASSES: tuple[Pass, ...] = (
 PASSES: Mapping[str, type[Pass]] = MappingProxyType(
     {
         pass_.name: type(pass_)
-        for pass_ in (*DEFAULT_PASSES, RemoveFakeQuant(), Optimize(), LowerQuant(), ExpandScatter())
+        for pass_ in (
+            *DEFAULT_PASSES,
+            RemoveFakeQuant(),
+            IntegerOps(),
+            Optimize(),
+            LowerQuant(),
+            ExpandScatter(),
+        )
     }
 )

@@ -19,6 +19,7 @@ from pipeline_ir.quantization import (
     STORAGE_TYPES,
     Quantization,
     has_dynamic_blocks,
+    is_quantized,
     storage_name,
 )
 from pipeline_ir.traversal import producer
@@ -122,9 +123,15 @@ class Dequantize:
         return Quantization.of(self.op.operands[0].type)
 
     def codes(self) -> ir.Value:
-        """Builds a storage cast, unless there is one to look through."""
-        cast = producer(self.op.operands[0], "quant.scast")
-        return _codes(self.op.operands[0]) if cast is None else cast.operands[0]
+        return codes_in(self.op.operands[0])
+
+
+def codes_in(value: ir.Value) -> ir.Value:
+    """For a tensor of a quant type it builds a storage cast, unless there is one to look through."""
+    if not is_quantized(value.type):
+        return value
+    cast = producer(value, "quant.scast")
+    return _codes(value) if cast is None else cast.operands[0]
 
 
 def _is_uniform(value: ir.Value) -> bool:

@@ -1,7 +1,7 @@
 """The one matcher for `(convert(codes) - zero) * scale`, however it is spelled.
 
-It matches only the form, and leaves the rest to its two users. A rewrite asks whether the arithmetic is
-exactly a quant op's. The back end asks whether the codes are worth keeping packed.
+It matches only the form, and leaves the rest to its users. `raise-quant` asks whether the arithmetic is
+exactly a quant op's. `integer-ops` and the back end ask whether a product can take the codes themselves.
 """
 
 from __future__ import annotations
@@ -92,6 +92,11 @@ class Dequantized(Generic[E]):
     def may_wrap(self) -> bool:
         """Whether the zero point is taken off in a type no wider than the codes'."""
         return self.difference is not None and self.difference.bits <= self.codes.bits
+
+    @property
+    def has_narrow_codes(self) -> bool:
+        """Whether the codes have at most 16 bits, and are widened before any arithmetic."""
+        return bool(self.codes.through) and 1 < self.codes.bits <= 16 and not self.may_wrap
 
     def map(self, change: Callable[[E], E]) -> Dequantized[E]:
         zero, difference = (x and replace(x, term=change(x.term)) for x in (self.zero, self.difference))

@@ -52,7 +52,7 @@ def tensor_of(term: ir.Value) -> ir.Value | None:
     """The tensor that holds the term at every position, where there is one."""
     if isinstance(term.type, ir.RankedTensorType):
         return term
-    loaded = _load(term)
+    loaded = load_of(term)
     return loaded[0].op.operands[loaded[1]] if loaded and loaded[0].is_aligned(loaded[1]) else None
 
 
@@ -72,7 +72,7 @@ def table_of(term: ir.Value, depth: int = _CONSTANT_DEPTH) -> Array | None:
     """A constant term, as an array that broadcasts to the term's shape."""
     if not depth:
         return None
-    if loaded := _load(term):
+    if loaded := load_of(term):
         return _loaded_table(*loaded, depth)
     op = producer(term)
     if op is None:
@@ -114,7 +114,7 @@ def place_axes(table: Array, dims: Mapping[int, int], rank: int) -> Array:
     return table.squeeze().transpose(np.argsort([dims[axis] for axis in axes])).reshape(shape)
 
 
-def _load(term: ir.Value) -> tuple[Structured, int] | None:
+def load_of(term: ir.Value) -> tuple[Structured, int] | None:
     """The op and the input, where the term is an element that a linalg op has loaded."""
     if not isinstance(term, ir.BlockArgument):
         return None

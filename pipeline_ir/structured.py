@@ -28,6 +28,7 @@ COMBINERS = frozenset(
         *("addi", "muli", "maxsi", "minsi", "maxui", "minui", "andi", "ori", "xori"),
     )
 )
+_PRODUCTS = ("arith.mulf", "arith.muli")
 
 
 @dataclass(frozen=True)
@@ -130,6 +131,33 @@ class Structured:
             if tainted.intersection((*inner.operands, *captured_values(inner))):
                 tainted.update(inner.results)
         return None if step in tainted else (op, step)
+
+    @lazy
+    def _summand(self) -> ir.Value | None:
+        combined = self.combiner(0) if self.reduced else None
+        return combined[1] if combined and combined[0].name in ("arith.addf", "arith.addi") else None
+
+    @property
+    def is_contraction(self) -> bool:
+        """Whether it is a sum of products, as a matmul or a convolution is."""
+        return self._summand is not None and producer(self._summand, *_PRODUCTS) is not None
+
+    @lazy
+    def factors(self) -> list[int]:
+        """The inputs whose product it sums, or the one that it sums, provided that it at most widens them."""
+        if self._summand is None:
+            return []
+        product = producer(self._summand, *_PRODUCTS)
+        scalars = list(product.operands) if product else [self._summand]
+        narrow = (op.operands[0] if (op := producer(x, "arith.extf", "arith.extsi")) else x for x in scalars)
+        inputs = [number for number in map(self.input_of, narrow) if number is not None]
+        return inputs if len(inputs) == len(scalars) else []
+
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each element of the result is a formula of one element of each input alone."""
+        is_formula = all(op.name.startswith(("arith.", "math.")) for op in self.body_ops)
+        return self.is_parallel and is_formula and self.first_output not in self.read_operands
 
     @lazy
     def is_order_free(self) -> bool:

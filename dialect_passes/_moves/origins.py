@@ -6,8 +6,11 @@ from collections.abc import Iterator
 from torch_mlir import ir
 
 from dialect_passes._moves import move_from, read_move
+from pipeline_errors import CompileError, ModelError
 from pipeline_ir.control import CONTROL_OPS
-from pipeline_ir.structured import Structured
+from pipeline_ir.dtypes import Array
+from pipeline_ir.evaluator import Evaluator
+from pipeline_ir.structured import Structured, read_values
 from pipeline_ir.traversal import producer
 
 # Searches stop after this many ops, which keeps every pass linear in the size of the graph.
@@ -30,6 +33,19 @@ def origins(value: ir.Value) -> Iterator[ir.Value]:
             yield value
             continue
         budget -= 1
+
+
+def constant_array(value: ir.Value) -> Array | None:
+    """What a tensor holds, if at most `HORIZON` ops compute it from constants."""
+    sources = [value]
+    for source in sources:
+        if (op := producer(source)) is None or len(sources) > HORIZON:
+            return None
+        sources += [read for read in read_values(op) if read not in sources]
+    try:
+        return Evaluator().get(value)
+    except (CompileError, ModelError):  # A constant was elided, or has a type that numpy lacks.
+        return None
 
 
 def has_dequantized_origin(value: ir.Value) -> bool:

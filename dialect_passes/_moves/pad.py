@@ -58,11 +58,14 @@ class Pad(Move):
 
     def replay(self, value: ir.Value, filler: tensors.Filler | None, *, signed: bool = True) -> ir.Value:
         assert filler is not None
-        starts = [span.start for span in self.spans]
-        if self.op.name == "tensor.pad":
-            padded = tensors.pad(value, starts, mixed_list(self.op, "static_high", 2), filler)
-            return tensors.cast(padded, self.op.result.type.shape)
-        shape = sizes_of(self.op.result)
+        if self.op.name != "tensor.pad":
+            return self.inserted(value, filler)
+        low, high = [span.start for span in self.spans], mixed_list(self.op, "static_high", 2)
+        return tensors.cast(tensors.pad(value, low, high, filler), self.op.result.type.shape)
+
+    def inserted(self, value: ir.Value, filler: tensors.Filler) -> ir.Value:
+        """The replay as an insertion into a filled tensor."""
+        shape, starts = sizes_of(self.op.result), [span.start for span in self.spans]
         if isinstance(filler, ir.Value):
             filled = build.fill(shape, filler)
         else:

@@ -10,11 +10,12 @@ from dialect_passes._moves.move import Move, estimated_size, remap
 from dialect_passes._moves.slices import AxisSlice, covers_all, slice_spans
 from dialect_passes._rewriting.pattern import Declined
 from pipeline_ir import build, tensors
+from pipeline_ir.elements import load_of
 from pipeline_ir.quantization import Quantization
 from pipeline_ir.sizes.dynamic import DYNAMIC, reassociation, sizes_of
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import has_one_user, producer
-from pipeline_ir.values import is_plain_tensor, is_static
+from pipeline_ir.values import is_plain_tensor, is_static, type_of
 
 RESHAPES = ("tensor.collapse_shape", "tensor.expand_shape", "tensor.reshape")
 
@@ -113,6 +114,31 @@ class Rearrangement(Move):
         output = build.empty_like(self.op.result, value.type.element_type)
         attributes = build.attributes_of(self.op)
         return build.structured(self.op.name, [value], [output], lambda x, *_: x, attributes).result
+
+
+@dataclass(frozen=True)
+class Load(Move):
+    """How an elementwise op reads one input, as if that were first copied to the result's shape."""
+
+    structured: Structured
+    operand: int
+
+    def followed(self) -> Mapping[int, int]:
+        followed = self.structured.followed(self.operand) if is_plain_tensor(self.source) else {}
+        return followed if len(set(followed.values())) == len(followed) else {}
+
+    def replay(self, value: ir.Value, filler: ir.Value | None, *, signed: bool = True) -> ir.Value:
+        maps = [self.structured.maps[self.operand], self.structured.maps[-1]]
+        output = build.empty_like(self.op.result, type_of(value))
+        return build.generic([value], [output], maps, lambda x, _: x)[0]
+
+
+def read_load(scalar: ir.Value) -> Load | None:
+    """Where a value in a body is an element of an input."""
+    if (loaded := load_of(scalar)) is None:
+        return None
+    structured, operand = loaded
+    return Load(structured.op, structured.operands[operand], "indexing map", structured, operand)
 
 
 def read_view(op: ir.Operation) -> Move | None:

@@ -2,15 +2,18 @@
 
 from torch_mlir import ir
 
-from dialect_passes._quant.arithmetic import dequantize_formula, evaluate, quantize_formula, shift_formula
+from dialect_passes._quant.arithmetic import (
+    REQUANTIZE,
+    dequantize_formula,
+    evaluate,
+    quantize_formula,
+    shift_formula,
+)
 from dialect_passes._quant.numbers import keeps_steps
 from dialect_passes._rewriting.pattern import Declined, Pattern, Replacement
 from pipeline_ir.casts import Dequantize, Quantize
 from pipeline_ir.dtypes import bit_width, is_float
 from pipeline_ir.traversal import producer
-
-# The `doc` attribute of the fused generic.
-REQUANTIZE = "requantize"
 
 Match = tuple[Dequantize, Quantize]
 

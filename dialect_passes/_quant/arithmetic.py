@@ -16,10 +16,13 @@ from pipeline_ir.sizes import Dim, Size
 from pipeline_ir.sizes.dynamic import sizes_of
 from pipeline_ir.tensors import reshape
 
+# The `doc` attribute of a generic that goes from integers to codes.
+REQUANTIZE = "requantize"
+
 
 @dataclass(frozen=True)
 class ElementFunction:
-    """A function of one element and of its parameters.
+    """A function of an element of each of `arity` tensors, and of their parameters.
 
     A *grid* is an array of parameters, such as the scales. It has one cell for each block of the tensor.
     """
@@ -27,14 +30,15 @@ class ElementFunction:
     emit: Callable[..., ir.Value]
     grids: Sequence[Array]
     result: str
+    arity: int = 1
 
     def then(self, other: "ElementFunction") -> "ElementFunction":
-        count = len(self.grids)
+        count = self.arity + len(self.grids)
 
-        def emit(x: ir.Value, *cells: ir.Value) -> ir.Value:
-            return other.emit(self.emit(x, *cells[:count]), *cells[count:])
+        def emit(*scalars: ir.Value) -> ir.Value:
+            return other.emit(self.emit(*scalars[:count]), *scalars[count:])
 
-        return ElementFunction(emit, [*self.grids, *other.grids], other.result)
+        return ElementFunction(emit, [*self.grids, *other.grids], other.result, self.arity)
 
 
 def quantize_formula(q: Quantization, *, rounding: Rounding) -> ElementFunction:
@@ -90,7 +94,7 @@ def shift_formula(first: Quantization, second: Quantization) -> ElementFunction:
 
     cells = common_grid([first.zeros.shape, second.zeros.shape], max(first.zeros.ndim, second.zeros.ndim))
     shifts = np.asarray(refine(second.zeros, cells) - refine(first.zeros, cells), np.int32)
-    return ElementFunction(emit, [_simplest(shifts)], second.storage)
+    return ElementFunction(emit, [simplest(shifts)], second.storage)
 
 
 def difference_type(q: Quantization) -> str:
@@ -106,12 +110,12 @@ def scale_factors(q: Quantization, *, rounding: Rounding) -> Array:
         return np.asarray(1 / q.scales).astype(dtype_of(_at_least_f32(q.expressed)))
 
 
-def evaluate(formula: ElementFunction, value: ir.Value, doc: str | None = None) -> ir.Value:
+def evaluate(formula: ElementFunction, *values: ir.Value, doc: str | None = None) -> ir.Value:
     """The formula of each element. Blocks get dimensions of their own, so that every map is a projection."""
     grids = formula.grids
-    if not isinstance(value.type, ir.RankedTensorType):
-        return formula.emit(value, *map(_scalar_of, grids))
-    shape = sizes_of(value)
+    if not isinstance(values[0].type, ir.RankedTensorType):
+        return formula.emit(*values, *map(_scalar_of, grids))
+    shape = sizes_of(values[0])
     cells = common_grid([grid.shape for grid in grids], len(shape))
     split: list[Dim] = []
     loops = []
@@ -119,7 +123,8 @@ def evaluate(formula: ElementFunction, value: ir.Value, doc: str | None = None) 
         loops.append(len(split))
         split += [size] if isinstance(size, Size) or count in (1, size) else [count, size // count]
 
-    inputs, maps = [reshape(value, split, shape)], [list(range(len(split)))]
+    inputs = [reshape(value, split, shape) for value in values]
+    maps = [list(range(len(split)))] * len(values)
     for grid in grids:
         if grid.ndim:
             axes = [dim for dim, count in enumerate(grid.shape) if count > 1]
@@ -127,9 +132,10 @@ def evaluate(formula: ElementFunction, value: ir.Value, doc: str | None = None) 
             inputs.append(make_constant(refined.squeeze()))
             maps.append([loops[dim] for dim in axes])
 
-    def body(x: ir.Value, *rest: ir.Value) -> ir.Value:
-        loaded = iter(rest)
-        return formula.emit(x, *[next(loaded) if grid.ndim else _scalar_of(grid) for grid in grids])
+    def body(*scalars: ir.Value) -> ir.Value:
+        loaded = iter(scalars[len(values) :])
+        parameters = [next(loaded) if grid.ndim else _scalar_of(grid) for grid in grids]
+        return formula.emit(*scalars[: len(values)], *parameters)
 
     [result] = generic(inputs, [empty_like(inputs[0], formula.result)], [*maps, maps[0]], body)
     if doc is not None:
@@ -153,10 +159,10 @@ def refine(grid: Array, cells: Sequence[int]) -> Array:
 
 
 def _zero_grid(q: Quantization, element: str) -> list[Array]:
-    return [_simplest(q.zeros).astype(dtype_of(element))] if q.zeros.any() else []
+    return [simplest(q.zeros).astype(dtype_of(element))] if q.zeros.any() else []
 
 
-def _simplest(grid: Array) -> Array:
+def simplest(grid: Array) -> Array:
     first = grid.flat[0]
     return np.array(first) if (grid == first).all() else grid
 

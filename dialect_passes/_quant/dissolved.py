@@ -25,8 +25,11 @@ class Dissolved:
     rounding: Rounding = Rounding.DIVIDE
 
 
-def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
-    """convert(clamp(roundeven(x / scale) + zero)), where float codes have no roundeven."""
+def read_dissolved_quantize(result: ir.Value, *, of_tensor: bool = True) -> Dissolved | Declined | None:
+    """convert(clamp(roundeven(x / scale) + zero)), where float codes have no roundeven.
+
+    Unless `of_tensor`, x may also be a step in the body of a generic.
+    """
     conversion = definition(result, "arith.fptosi", "arith.fptoui", "arith.truncf")
     if conversion is None or not is_plain_tensor(result):
         return None
@@ -44,7 +47,7 @@ def read_dissolved_quantize(result: ir.Value) -> Dissolved | Declined | None:
     term, factors = _peel(term, "arith.mulf" if reciprocal else "arith.divf", 1)
     if zeros is None or factors is None:
         return _RUN_TIME
-    source = tensor_of(term)
+    source = tensor_of(term) if of_tensor else term
     if source is None:
         return None
 

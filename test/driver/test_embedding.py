@@ -1,10 +1,7 @@
 """The compiler inside someone else's program."""
 
-import subprocess
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,8 +13,8 @@ from dialect_passes import DEFAULT_PASSES, Pattern, PatternPass
 from pipeline._driver.phases import PHASES
 from support.cases import CASES
 from support.command import command
+from support.iree import compile_for_iree, run_on_iree
 from support.programs import DEMO, SCATTER, SUBTRACT, saved
-from support.tools import require_module
 
 SHAPES = {"a": (2,), "b": (2,)}
 ADD_INSTEAD = PatternPass(
@@ -104,12 +101,6 @@ def test_the_public_names():
     assert not hasattr(pipeline, "Compilation")
 
 
-def iree(tool, *arguments):
-    """IREE carries an LLVM of its own, so it runs in other processes."""
-    require_module("iree")
-    subprocess.run([Path(sys.executable).with_name(f"iree-{tool}"), *arguments], check=True)
-
-
 @pytest.fixture(scope="module")
 def iree_module(tmp_path_factory):
     """All the programs, each under its own name: IREE takes longer to start than to compile one."""
@@ -121,19 +112,7 @@ def iree_module(tmp_path_factory):
             part = ir.Module.parse(command("compile", source, "--emit", "linalg").succeeded())
             (function,) = part.body.operations
             function.clone(ir.InsertionPoint(whole.body)).attributes["sym_name"] = ir.StringAttr.get(name)
-    target = ["--iree-hal-target-device=local", "--iree-hal-local-target-device-backends=llvm-cpu"]
-    plain = saved(str(whole), folder / "plain.mlir")
-    iree("compile", plain, *target, "--iree-llvmcpu-target-cpu=generic", "-o", folder / "plain.vmfb")
-    return folder / "plain.vmfb"
-
-
-def run_on_iree(module, name, inputs, count):
-    flags = [f"--output=@out{position}.npy" for position in range(count)]
-    for position, array in enumerate(inputs):
-        np.save(f"in{position}.npy", array)
-        flags.append(f"--input=@in{position}.npy")
-    iree("run-module", f"--module={module}", f"--function={name}", "--device=local-sync", *flags)
-    return [np.load(f"out{position}.npy") for position in range(count)]
+    return compile_for_iree(whole, folder)
 
 
 @pytest.mark.parametrize("name", CASES)

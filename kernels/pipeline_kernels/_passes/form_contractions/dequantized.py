@@ -22,8 +22,7 @@ def match_dequantized(term: Term) -> Dequantized[Term] | None:
         element = found.codes.term.element
         return size_of(element.value) if element else 0, -found.codes.bits
 
-    narrow = (x for x in readings(term) if x.codes.through and 1 < x.codes.bits <= 16 and not x.may_wrap)
-    return max(narrow, key=size, default=None)
+    return max((x for x in readings(term) if x.has_narrow_codes), key=size, default=None)
 
 
 def pad_codes(function: ir.Operation) -> None:

@@ -1,0 +1,1 @@
+"""Float arithmetic on dequantized codes, read as arithmetic on the codes themselves."""
