@@ -12,6 +12,7 @@ from benchmarks import (
     divergence,
     generate,
     linear,
+    litert,
     machine,
     models,
     overhead,
@@ -27,6 +28,7 @@ from pipeline_errors import PipelineError
 SECTIONS = (
     "linear",
     "models",
+    "litert",
     "speech",
     "generate",
     "divergence",
@@ -55,6 +57,7 @@ def _parse_arguments() -> argparse.Namespace:
         "--shape", type=_shape, action="append", metavar="MxKxN", help="instead of the usual four"
     )
     parser.add_argument("--scheme", choices=SCHEMES, action="append", help="instead of all three")
+    parser.add_argument("--tflite", type=Path, action="append", metavar="FILE", help="instead of the usual three")
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each engine")
     parser.add_argument(
         "--statistic",
@@ -82,6 +85,7 @@ def main() -> int:
     sections = {
         "linear": lambda: linear.run([Linear.of(scheme, *s) for scheme in schemes for s in shapes], settings),
         "models": lambda: models.run(settings),
+        "litert": lambda: litert.run(arguments.tflite or (), settings),
         "speech": lambda: speech.run(settings),
         "generate": lambda: generate.run(settings),
         "divergence": divergence.run,
