@@ -57,7 +57,9 @@ def _parse_arguments() -> argparse.Namespace:
         "--shape", type=_shape, action="append", metavar="MxKxN", help="instead of the usual four"
     )
     parser.add_argument("--scheme", choices=SCHEMES, action="append", help="instead of all three")
-    parser.add_argument("--tflite", type=Path, action="append", metavar="FILE", help="instead of the usual three")
+    parser.add_argument(
+        "--tflite", type=Path, action="append", metavar="FILE", help="instead of the usual three"
+    )
     parser.add_argument("--seconds", type=float, default=1.0, help="how long to time each engine")
     parser.add_argument(
         "--statistic",

@@ -115,10 +115,22 @@ def test_each_scheme_on_a_gpu(scheme, profile, disguised):
         {"channels": 16, "height": 3, "width": 16, "depth": 64, "packed_dot": False},
         {"channels": 1, "height": 1, "width": 5, "depth": 2, "packed_dot": False, "float_products": False},
         {"channels": 6, "height": 0, "width": 2, "depth": 1, "narrow_indices": True, "workgroup": 7},
+        {"channels": 4, "height": 2, "width": 4, "workgroup": 8, "uniform_channels": True},
     ],
 )
 def test_any_tuning_is_right(fields, device):
     check(*channels_last(*layer("ragged")), device, gpu(device), {"variant": "depthwise", **fields})
+
+
+@pytest.mark.parametrize("side", repeats([27, (9, 40)], quick=[(9, 40)]))
+def test_a_cpus_lanes_share_the_weights_of_an_images_layers(side, device):
+    convolution, x = torch.nn.Conv2d, torch.randn(1, 20, 27, 27)
+    block = torch.nn.Sequential(convolution(20, 42, 1), convolution(42, 42, 3, padding=1, groups=42))
+    module = pipeline.lower(block, "select-kernels", x, "software", shapes={"input": (1, 20, side, side)})
+    assert "uniform_columns" in str(module) and "uniform_channels" in str(module)
+    artifact = pipeline.compile(module, target="software")
+    for image in [x] if side == 27 else [x, x[..., :10, :13]]:
+        assert_allclose(run(artifact, image, device=device), block(image).detach(), 1e-4, 1e-5)
 
 
 def test_sums_past_the_bits_of_a_float_stay_in_integers(device):

@@ -31,7 +31,8 @@ CONFIGS = st.fixed_dictionaries(
         "across": st.sampled_from([1, 4, 8]),
         "down": st.sampled_from([1, 2]),
         "stage": st.sampled_from([1, 3, 8]),
-        **dict.fromkeys(["uniform_rows", "packed_dot", "float_products", "narrow_indices"], st.booleans()),
+        **dict.fromkeys(["uniform_rows", "uniform_columns"], st.booleans()),
+        **dict.fromkeys(["packed_dot", "float_products", "narrow_indices"], st.booleans()),
     }
 )
 

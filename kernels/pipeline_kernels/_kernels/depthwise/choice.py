@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +14,7 @@ from pipeline_kernels._kernels.config import Config
 from pipeline_kernels._kernels.depthwise.tiled import DepthwiseConfig
 from pipeline_kernels._kernels.elementwise.choice import general_config
 from pipeline_kernels._kernels.linear.choice import scheme_of, shape_text
-from pipeline_kernels._kernels.sizing import even_share
+from pipeline_kernels._kernels.sizing import SMALL_PROBLEM, even_share
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._targets import Target
 
@@ -45,6 +46,7 @@ class DepthwiseChoice(Choice):
             size = getattr(config, name)
             yield from (config.like(fields | {name: changed}) for changed in (size * 2, size // 2))
         yield from (replace(config, depth=depth) for depth in (self.window.taps, self.window.span, 1))
+        yield replace(config, uniform_channels=not config.uniform_channels)
         yield replace(config, channels=1, height=2, width=8)
         yield from (replace(config, packed_dot=False, float_products=floats) for floats in (True, False))
 
@@ -67,6 +69,8 @@ def choose_depthwise(contractions: list[Contraction], target: Target, sample: tu
 
 def _default(contraction: Contraction, window: Window, target: Target) -> DepthwiseConfig:
     """Four channels are a word of bytes, or a vector of floats. The patch is the one that wastes least."""
+    if target.simd_lanes and (config := _along_patches(contraction, window, target.simd_lanes)):
+        return config
     # A software driver takes long to compile each load, and runs the loop as fast.
     is_unrolled = window.taps <= _UNROLLED and not target.simd_lanes
     is_packed = contraction.is_int8 and target.has_fast_dot
@@ -88,4 +92,21 @@ def _default(contraction: Contraction, window: Window, target: Target) -> Depthw
         workgroup=target.workgroup,
         packed_dot=is_packed,
         float_products=True,
+    )
+
+
+def _along_patches(contraction: Contraction, window: Window, simd: int) -> DepthwiseConfig | None:
+    """A CPU's lanes share the weights, if there are patches enough. One load takes a lane's channels."""
+    sizes, is_unrolled = contraction.sizes, window.taps <= _UNROLLED
+    height, width = min(2 if is_unrolled else 1, window.height), min(4, window.width)
+    if sizes.columns > 1 or sizes.rows < simd * height * width or math.prod(sizes) < SMALL_PROBLEM // 8:
+        return None
+    return DepthwiseConfig(
+        channels=2 if contraction.product_type == "f32" else 4,
+        height=height,
+        width=width,
+        depth=window.taps if is_unrolled else even_share(window.span, _UNROLLED),
+        workgroup=simd,
+        float_products=True,
+        uniform_channels=True,
     )

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from pipeline_ir.layout import power_of_two
-from pipeline_ir.sizes import Dim
+from pipeline_ir.sizes import Dim, most
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.arguments import read_arguments
 from pipeline_kernels._analysis.contraction import Contraction
@@ -53,6 +54,8 @@ class DepthwiseConfig(Config):
     depth: int = 1
     packed_dot: bool = False
     float_products: bool = False
+    # Whether each workgroup keeps to the same channels, which makes its loads of the weights uniform.
+    uniform_channels: bool = False
 
     def legal(self, contraction: Contraction, window: Window, target: Target) -> DepthwiseConfig:
         sizes, room = contraction.sizes, _MOST_SUMS // contraction.sizes.columns
@@ -67,6 +70,7 @@ class DepthwiseConfig(Config):
             depth=window.taps if depth >= window.taps else min(depth, window.span),
             packed_dot=packed_dot,
             float_products=self.float_products and not packed_dot and are_exact_as_floats(contraction),
+            uniform_channels=self.uniform_channels,
             workgroup=power_of_two(min(self.workgroup, target.max_workgroup_size)),
             narrow_indices=self.narrow_indices and "int16" in target.features,
         )
@@ -99,10 +103,7 @@ class DepthwiseConfig(Config):
         """`order` nests the axes of `_tiles`."""
         contraction, counts = linear.contractions[0], self._tiles(linear, window)
         sizes = contraction.sizes
-        with kernel.invocations(math.prod(counts), self.workgroup) as (item, _, is_active):
-            tile = dict(
-                zip(order, kernel.call_sizes.unflatten(item, [counts[n] for n in order]), strict=True)
-            )
+        with self._places(kernel, counts, order) as (tile, is_active):
             shape = (sizes.rows // window.height // window.width, window.height, window.width, sizes.batch)
             sides = (1, self.height, self.width, self.channels)
             axes = [_lines(kernel, tile[n], sides[n], shape[n]) for n in range(4)]
@@ -116,6 +117,24 @@ class DepthwiseConfig(Config):
             sums = ([total] for total in self._sums(kernel, contraction, window, points))
             whole = replace(linear, extents=whole_box(sizes[:3]))
             whole.write(kernel, list(zip(points, sums, wanted, strict=True)))
+
+    @contextmanager
+    def _places(
+        self, kernel: Kernel, counts: Sequence[Dim], order: tuple[int, ...]
+    ) -> Iterator[tuple[dict[int, Index], Reg]]:
+        """Launches an invocation for each tile. Gives its place along each axis, and whether it has one."""
+        unflatten = kernel.call_sizes.unflatten
+        if not self.uniform_channels:
+            with kernel.invocations(math.prod(counts), self.workgroup) as (item, _, is_active):
+                yield dict(zip(order, unflatten(item, [counts[n] for n in order]), strict=True)), is_active
+            return
+        patches = math.prod(counts[:3])
+        grid = (-(-patches // self.workgroup), counts[3])
+        with kernel.launch(math.prod(grid), self.workgroup) as (workgroup, local):
+            block, channels = unflatten(workgroup, grid)
+            patch = block * self.workgroup + local
+            place = unflatten(patch.clamp(0, most(patches) - 1), counts[:3])
+            yield dict(enumerate((*place, channels))), kernel.call_sizes.below(patch, patches)
 
     def _sums(
         self,

@@ -54,6 +54,7 @@ def _other_families(
         for rows, columns, workgroup in ((32, 4, 128), (16, 8, 64), (8, 8, 32), (32, 8, 32), (16, 4, 16)):
             yield StagedConfig(rows=rows, columns=columns, depth=8, workgroup=workgroup, stage=32)
         yield RegistersConfig(rows=16, columns=8, depth=8, workgroup=target.simd_lanes, uniform_rows=True)
+        yield RegistersConfig(rows=4, columns=16, workgroup=target.simd_lanes, uniform_columns=True)
         return
     for rows, columns, row_tiles, subgroups in (LARGEST_BLOCK, (4, 4, 4, 8), *BLOCKS[:4]):
         config = MatrixConfig(

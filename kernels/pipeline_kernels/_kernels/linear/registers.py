@@ -38,6 +38,8 @@ class RegistersConfig(TileConfig):
     lanes: int = 1
     # Whether each workgroup keeps to one row of tiles, which makes its loads of the input uniform.
     uniform_rows: bool = False
+    # The same for one column of tiles, and the weights.
+    uniform_columns: bool = False
     # Square workgroups on a two-dimensional grid, in place of the flat range of tiles.
     square_grid: bool = False
 
@@ -57,7 +59,11 @@ class RegistersConfig(TileConfig):
         across = config._least_across(linears)
         lanes = power_of_two(min(self.lanes, config.workgroup // across))
         config = replace(config, rows=rows, columns=columns, depth=depth, lanes=lanes)
-        return replace(config, square_grid=self.square_grid and _square(config)[1] >= across)
+        return replace(
+            config,
+            square_grid=self.square_grid and _square(config)[1] >= across,
+            uniform_columns=self.uniform_columns and across == 1,
+        )
 
     def workgroups(self, linear: Linear, target: Target) -> Dim:
         return -(-math.prod(_tile_counts(linear, self)) * self.lanes // self.workgroup)
@@ -70,8 +76,8 @@ def _emit(kernel: Kernel, linear: Linear, config: RegistersConfig, workgroup: In
     b, counts = kernel.b, _tile_counts(linear, config)
     number, lane = (workgroup * config.workgroup + local) // config.lanes, local % config.lanes
     batch, row, column = kernel.call_sizes.unflatten(number.clamp(0, most(math.prod(counts)) - 1), counts)
-    if config.square_grid:
-        high, wide = _square(config)
+    high, wide = _block(config)
+    if high > 1:
         batch, row, column, down, across = kernel.call_sizes.unflatten(
             number, (counts[0], counts[1] // high, counts[2] // wide, high, wide)
         )
@@ -128,13 +134,17 @@ def accumulate(kernel: Kernel, tile: Tile, config: RegistersConfig, lane: Index 
 
 
 def _tile_counts(linear: Linear, config: RegistersConfig) -> tuple[Dim, Dim, Dim]:
-    high, wide = (
-        _square(config)
-        if config.square_grid
-        else (1, config.workgroup // config.lanes if config.uniform_rows else 1)
-    )
+    high, wide = _block(config)
     batches, down, across = linear.tiles(config.rows * high, config.columns * wide)
     return batches, down * high, across * wide
+
+
+def _block(config: RegistersConfig) -> tuple[int, int]:
+    """The rows and columns of tiles that stay together in a workgroup."""
+    tiles = config.workgroup // config.lanes
+    if config.square_grid:
+        return _square(config)
+    return (tiles, 1) if config.uniform_columns else (1, tiles if config.uniform_rows else 1)
 
 
 def _square(config: RegistersConfig) -> tuple[int, int]:
