@@ -19,7 +19,7 @@ _NOT_LEGALIZED = re.compile(r"failed to legalize operation '(?:torch\.)?([\w.]+)
 
 
 # These have no Python classes, and the bindings would search for them again at each op.
-for _dialect in ("pending", "torch_c", "tm_tensor", "stablehlo"):
+for _dialect in ("pending", "torch_c", "tm_tensor", "stablehlo", "chlo"):
     sys.modules.setdefault(f"torch_mlir.dialects.{_dialect}", ModuleType(_dialect))
 
 
@@ -52,9 +52,9 @@ def importing(context: ir.Context) -> Iterator[ir.Context]:
             register_dialect(context)
             _stablehlo.register_dialect(context)
             context.load_all_available_dialects()
-            # torch_c and tm_tensor can be loaded only as the dependencies of a pass.
-            loading = "func.func(convert-torch-to-tmtensor),torch-func-backend-type-conversion"
-            run_passes(ir.Module.create(), loading)
+            # torch_c, tm_tensor and chlo can be loaded only as the dependencies of a pass.
+            loading = "func.func(convert-torch-to-tmtensor,convert-torch-to-stablehlo)"
+            run_passes(ir.Module.create(), f"{loading},torch-func-backend-type-conversion")
         context.allow_unregistered_dialects = True
         try:
             yield context

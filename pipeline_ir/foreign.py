@@ -37,7 +37,7 @@ def read_foreign(source: Any) -> ir.Module:
     except ir.MLIRError:
         pass
     try:
-        return ir.Module.parse(source.operation.get_asm(enable_debug_info=True))
+        return ir.Module.parse(source.operation.get_asm(enable_debug_info=True, print_generic_op_form=True))
     except ir.MLIRError as error:
         raise ModelError(
             f"cannot read this module of {type(source).__module__}: {describe_error(error)}\n"

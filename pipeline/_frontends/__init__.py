@@ -111,6 +111,8 @@ def import_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic
     from pipeline._frontends.mlir.inlining import inline_calls
     from pipeline._frontends.mlir.keep import mark_kept_ops
     from pipeline._frontends.mlir.lowering import lower_mlir
+    from pipeline._frontends.mlir.stablehlo.exports import adopt_jax_interface
+    from pipeline._frontends.mlir.stablehlo.spellings import respell
     from pipeline._frontends.mlir.torch_values import torch_name
 
     # torch-mlir spells an ONNX model in `torch.operator "onnx.Conv"` and its like.
@@ -118,6 +120,8 @@ def import_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic
         inline_calls(module)
         _import_onnx_operators(module, shapes)
     else:
+        adopt_jax_interface(module)
+        respell(module)
         mark_kept_ops(module)
         inline_calls(module)
         lower_mlir(module, shapes, may_stay_dynamic=may_stay_dynamic)
@@ -179,13 +183,15 @@ def format_of(source: Any) -> str:
     classes = _classes_of(source)
     if ("torch", "Module") in classes or ("torch", "ExportedProgram") in classes:
         return "torch"
+    if ("jax", "Exported") in classes:
+        return "mlir"
     if classes[0][1] == "ModelProto":
         return "onnx"
     if classes[0][1] == "LiteRTModel" or (isinstance(source, bytes) and source[4:8] == b"TFL3"):
         return "litert"
     raise UsageError(
         f"cannot compile a {type(source).__name__}: give a path, an nn.Module, an ExportedProgram, "
-        "an ONNX ModelProto, a LiteRT model's bytes, an MLIR module, or a dict of them"
+        "an ONNX ModelProto, a LiteRT model's bytes, an MLIR module, a JAX export, or a dict of them"
     )
 
 

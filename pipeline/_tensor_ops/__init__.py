@@ -15,6 +15,7 @@ The ops:
     norms             softmax, layer norm and the other norms
     products          matmul, convolution
     pools             max and average pools
+    unpooling         select-and-scatter
     attention         attention, its mask, the rotary embedding
     kv_cache          appending to a decoder's cache in place
     experts           routing through a mixture of experts
@@ -23,6 +24,8 @@ The ops:
     movement          reshape, transpose, broadcast, tile, slice, flip, split, concat, pad
     gather            take, gather, unstack, `x[indices]`
     scatter           scatter, `x[indices] = values`, `x[slice] = values`
+    clamped           windows at indices that may be out of range: dynamic slices and their updates
+    dimension_numbers XLA's general gather and scatter
     positions         arange
     scan              cumsum, cumprod
     sort              sort, argsort, top-k
@@ -37,6 +40,9 @@ The ops:
     bags              embedding bags
     resampling        resize, grid sample
     fourier           the discrete Fourier transform
+    complex_numbers   `Complex`, its arithmetic, and transforms along several axes
+    linear_algebra    Cholesky, LU, triangular solves
+    bit_generators    XLA's random bits
     random            uniform, normal and other random tensors, and dropout
     checks            errors that depend on the data
     control           loops and branches

@@ -1,6 +1,6 @@
 """Pads whose amounts and filler are tensors, and pads that repeat the tensor's own elements."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, sub
 from pipeline._tensor_ops.computed import axis_name, known_size, size_from
 from pipeline._tensor_ops.gather import take, take_known
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import along, pad, replace_axis
+from pipeline._tensor_ops.movement import along, dilated, pad, replace_axis
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scalar_functions import floored_remainder
@@ -54,11 +54,17 @@ def padded_by(
     return x
 
 
-def padded_with(x: Tensor, before: list[int], after: list[int], filler: Tensor) -> Tensor:
-    """`pad`, with a filler of rank 0 that may depend on the data."""
+def padded_with(
+    x: Tensor, before: Sequence[Dim], after: Sequence[Dim], filler: Tensor, steps: Sequence[int] = ()
+) -> Tensor:
+    """`pad`, with a filler of rank 0 that may depend on the data. `steps` first move the elements apart."""
     if filler.array is not None:
-        return pad(x, before, after, filler.array.item())
-    return where(pad(full(x.shape, True, np.bool_), before, after), pad(x, before, after), filler)
+        value = filler.array.item()
+        return pad(dilated(x, steps, value) if steps else x, before, after, value)
+    if all(amount == 0 for amount in (*before, *after)) and set(steps) <= {1}:
+        return x
+    is_inside = padded_with(full(x.shape, True, np.bool_), before, after, constant(False), steps)
+    return where(is_inside, padded_with(x, before, after, constant(0, x.dtype), steps), filler)
 
 
 def _shifted(x: Tensor, axis: int, by: Tensor, length: Dim, filler: Tensor) -> Tensor:

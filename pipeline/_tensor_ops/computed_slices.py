@@ -1,5 +1,6 @@
 """Slices whose ends depend on the data. Only a length is measured: an offset stays on the device."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -12,10 +13,11 @@ from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.measured import short_name
 from pipeline._tensor_ops.movement import Stride, replace_axis, reshape, sliced, strided
 from pipeline._tensor_ops.positions import positions
+from pipeline._tensor_ops.relayout import compact
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.tensor import Tensor, constant, full
-from pipeline_ir import sizes
+from pipeline_ir import sizes, tensors
 from pipeline_ir.sizes import Dim
 
 
@@ -54,6 +56,16 @@ def every(x: Tensor, axis: int, start: Tensor, step: Tensor, length: Dim) -> Ten
     steps = multiply(positions(length, 0, 1, np.int32), cast(step, np.int32))
     places = reshape(add(steps, cast(start, np.int32)), [length])
     return indexed(x, {axis: places}, from_back=False)
+
+
+def written_at(source: Tensor, whole: Tensor, starts: Sequence[Tensor]) -> Tensor:
+    """In place, so that a step of a loop costs only what it writes.
+
+    `source` must fit. Along each axis it has a fixed size, or else that of `whole`.
+    """
+    source, whole = compact(source), compact(whole)
+    offsets = [x.unchecked_at().to_index().value if x.array is None else int(x.array) for x in starts]
+    return whole.alike(tensors.insert_slice(source.padded, whole.padded, offsets, source.padded_shape))
 
 
 def _as_index(start: Tensor, size: Dim, name: str) -> Tensor:

@@ -16,6 +16,8 @@ from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import most
 
 Combine = Callable[[Scalar, Scalar], Scalar]
+# The same for an element of each of several tensors.
+CombineAll = Callable[[Sequence[Scalar], Sequence[Scalar]], Sequence[Scalar]]
 Point = Sequence[Scalar]
 
 _LONGEST_LINE = 1 << 30

@@ -70,6 +70,30 @@ def generic(
     return Tensor(result, dtype, extents)
 
 
+def fold(
+    body: Callable[..., Sequence[Scalar]],
+    inputs: Sequence[Access],
+    shape: Sequence[int],
+    reduced: Sequence[int],
+    initials: Sequence[Tensor],
+) -> list[Tensor]:
+    """`generic` for a reduction with several totals, such as a maximum and its position."""
+    if 0 in shape:
+        return list(initials)
+    loops, parallel = extents_of_loops(shape, inputs), [n for n in range(len(shape)) if n not in reduced]
+    extents = [loops[loop] for loop in parallel]
+    signs = [is_unsigned(x.dtype) for x in (*(tensor for tensor, _ in inputs), *initials)]
+    results = build.generic(
+        [as_read(*access, loops).padded for access in inputs],
+        [_starting_value(initial, extents) for initial in initials],
+        [*(indices for _, indices in inputs), *[parallel] * len(initials)],
+        lambda *arguments: [total.value for total in body(*map(Scalar, arguments, signs))],
+        ["reduction" if loop in reduced else "parallel" for loop in range(len(shape))],
+    )
+    mask_body(results[0].owner.operation, loops)
+    return [Tensor(result, x.dtype, extents) for result, x in zip(results, initials, strict=True)]
+
+
 def elementwise(
     body: Body, *operands: Tensor, dtype: npt.DTypeLike | None = None, shape: Shape | None = None
 ) -> Tensor:

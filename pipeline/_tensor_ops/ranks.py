@@ -11,6 +11,7 @@ from pipeline._tensor_ops.lines import Point, as_position, first_above, per_poin
 from pipeline._tensor_ops.loops import elementwise, generic
 from pipeline._tensor_ops.movement import pad, reshape, selected
 from pipeline._tensor_ops.scalar import Scalar
+from pipeline._tensor_ops.scalar_functions import bit_count
 from pipeline._tensor_ops.scan import scan
 from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_ir.sizes import Dim
@@ -23,7 +24,7 @@ class Ranks:
 
     def __init__(self, words: Tensor) -> None:
         self._words = words
-        self._totals = scan(elementwise(_bit_count, words), words.rank - 1, "add")
+        self._totals = scan(elementwise(bit_count, words), words.rank - 1, "add")
 
     @staticmethod
     def of(mask: Tensor) -> Ranks:
@@ -45,13 +46,13 @@ class Ranks:
     def before(self, line: Point, position: Scalar) -> Scalar:
         """How many true elements lie before this position."""
         word, total = (x.unchecked_at(*line, position / WORD_BITS) for x in (self._words, self._totals))
-        return total - _bit_count(word.binary("shr", _bit_of(position)))
+        return total - bit_count(word.binary("shr", _bit_of(position)))
 
     def position(self, line: Point, rank: Scalar) -> Scalar:
         """Of the true element that has so many before it. If there is none, it may lie past the mask."""
         place = first_above(self._totals, line, rank := rank.to(np.uint32))
         word, total = (x.unchecked_at(*line, place) for x in (self._words, self._totals))
-        return place * WORD_BITS + as_position(_nth_bit(word, rank - (total - _bit_count(word))))
+        return place * WORD_BITS + as_position(_nth_bit(word, rank - (total - bit_count(word))))
 
     def positions(self, count: Dim) -> Tensor:
         """`position`, for each rank under `count`, as int32."""
@@ -63,16 +64,10 @@ def _bit_of(position: Scalar) -> Scalar:
     return position.to(np.uint32) & WORD_BITS - 1
 
 
-def _bit_count(word: Scalar) -> Scalar:
-    pairs = word - (word.binary("shr", 1) & 0x55555555)
-    nibbles = (pairs & 0x33333333) + (pairs.binary("shr", 2) & 0x33333333)
-    return ((nibbles + nibbles.binary("shr", 4) & 0x0F0F0F0F) * 0x01010101).binary("shr", 24)
-
-
 def _nth_bit(word: Scalar, rank: Scalar) -> Scalar:
     """The last bit that has at most `rank` set ones below it."""
     bit = word.like(0)
     for step in (16, 8, 4, 2, 1):
-        below = _bit_count(word & word.like(1).binary("shl", bit + step) - 1)
+        below = bit_count(word & word.like(1).binary("shl", bit + step) - 1)
         bit = (bit + step).where(below.compare("le", rank), bit)
     return bit

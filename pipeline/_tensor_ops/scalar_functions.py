@@ -108,3 +108,10 @@ def _times_sigmoid(factor: Scalar, x: Scalar) -> Scalar:
 
 def bitcast(x: Scalar, dtype: np.typing.DTypeLike) -> Scalar:
     return Scalar(build.create("arith.bitcast", element_type(dtype), [x.value]), is_unsigned(np.dtype(dtype)))
+
+
+def bit_count(word: Scalar) -> Scalar:
+    """Of a uint32."""
+    pairs = word - (word.binary("shr", 1) & 0x55555555)
+    nibbles = (pairs & 0x33333333) + (pairs.binary("shr", 2) & 0x33333333)
+    return ((nibbles + nibbles.binary("shr", 4) & 0x0F0F0F0F) * 0x01010101).binary("shr", 24)

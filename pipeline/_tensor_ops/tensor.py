@@ -112,6 +112,12 @@ class Tensor:
         """Another value, with the same extents."""
         return Tensor(value, self.dtype if dtype is None else dtype, self.extents)
 
+    def viewed(self, dtype: npt.DTypeLike) -> Tensor:
+        """The same integers, with or without a sign. A constant stays one."""
+        if self.dtype == dtype:
+            return self
+        return Tensor(self.padded if self.array is None else self.array.view(dtype), dtype, self.extents)
+
     def element(self, position: int = 0) -> ir.Value:
         """Of a known tensor: the element at a row-major position, as a scalar."""
         assert self.known is not None

@@ -1,4 +1,4 @@
-"""Threefry-4x32 with 20 rounds, the counter-based generator of Salmon and others.
+"""Threefry-2x32 and 4x32 with 20 rounds, the counter-based generator of Salmon and others.
 
 It takes only additions, rotations and xors of 32-bit words, which every device has.
 """
@@ -8,23 +8,26 @@ from collections.abc import Sequence
 from pipeline._tensor_ops.scalar import Scalar
 
 _ROUNDS = 20
-_ROTATIONS = ((10, 26), (11, 21), (13, 27), (23, 5), (6, 20), (17, 11), (25, 10), (18, 20))
+# By the number of words: for each round, that of each pair.
+_ROTATIONS = {
+    2: ((13,), (15,), (26,), (6,), (17,), (29,), (16,), (24,)),
+    4: ((10, 26), (11, 21), (13, 27), (23, 5), (6, 20), (17, 11), (25, 10), (18, 20)),
+}
 _PARITY = 0x1BD11BDA
 
 
 def threefry(key: Sequence[Scalar], counter: Sequence[Scalar]) -> list[Scalar]:
-    """Four random words from four of key and four of counter. All are uint32."""
+    """Two or four random words, from as many of key and of counter. All are uint32."""
     schedule = [*key, _xor(*key, key[0].like(_PARITY))]
 
     def keyed(words: Sequence[Scalar], injection: int) -> list[Scalar]:
-        *first, last = (word + schedule[(injection + at) % 5] for at, word in enumerate(words))
+        *first, last = (word + schedule[(injection + at) % len(schedule)] for at, word in enumerate(words))
         return [*first, last + injection]
 
     words = keyed(counter, 0)
     for round_ in range(_ROUNDS):
-        left, right = _ROTATIONS[round_ % 8]
-        (a, b), (c, d) = _mixed(words[0], words[1], left), _mixed(words[2], words[3], right)
-        words = [a, d, c, b]
+        pairs = list(map(_mixed, words[::2], words[1::2], _ROTATIONS[len(key)][round_ % 8]))
+        words = [word for own, other in zip(pairs, pairs[::-1], strict=True) for word in (own[0], other[1])]
         if round_ % 4 == 3:
             words = keyed(words, round_ // 4 + 1)
     return words

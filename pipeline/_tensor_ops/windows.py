@@ -52,6 +52,12 @@ class Window:
         return np.clip(self.taps(), inside.min(1).data[:, None], inside.max(1).data[:, None])
 
 
+def sliding(size: int, kernel: int, stride: int, dilation: int, before: int, after: int) -> Window:
+    """It stops wherever it fits in the padded axis."""
+    count = maximum((size + before + after - (kernel - 1) * dilation - 1) // stride + 1, 0)
+    return Window(size, kernel, stride, dilation, before, after, count)
+
+
 def window_attributes(windows: Sequence[Window]) -> dict[str, ir.Attribute]:
     """Those of a named linalg op."""
     steps = {"strides": [w.stride for w in windows], "dilations": [w.dilation for w in windows]}

@@ -74,9 +74,18 @@ class Program:
         names, types = (
             ", ".join(getattr(operand, part) for operand in operands) for part in ("name", "type")
         )
-        op = f'"{self.dialect}.{name}"({names}) {region} {{{attributes}}}'
+        name = name if "." in name else f"{self.dialect}.{name}"
+        op = f'"{name}"({names}) {region} {{{attributes}}}'
         self.lines.append(f"{result.name} = {op} : ({types}) -> {result.type}")
         return result
+
+    def several(self, name, operands, results, attributes="", region=""):
+        """An op with a result of the type of each of those values."""
+        number, listed = len(self.lines), ", ".join(result.type for result in results)
+        whole = self.op(name, *operands, attributes=attributes, region=region)
+        line = self.lines[-1].removesuffix(whole.type).replace(" =", f":{len(results)} =", 1)
+        self.lines[-1] = f"{line}({listed})"
+        return [Value(f"%{number}#{n}", like.shape, like.element) for n, like in enumerate(results)]
 
     def text(self, results):
         arguments = ", ".join(f"{argument.name}: {argument.type}" for argument in self.arguments)

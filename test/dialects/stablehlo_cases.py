@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dialects.program import array
+from dialects.program import Value, array
 
 S = (3, 20)
 CASES = {}
@@ -105,6 +105,85 @@ def integer_arithmetic(p, element):
         p.op("convert", p.input(S, "f32", 0, 100), element=element),
         p.op("clamp", count, a, p.constant(100, element)),
         compare(p, "LT", a, b),
+        *(p.op(name, a) for name in ("popcnt", "count_leading_zeros")),
+        p.op("power", a, p.input(S, element, 0, 9)),
+    ]
+
+
+@case
+def bits_of_floats(p):
+    special = np.float32([0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1e-3, 7e4, 1.5, -2.5])
+    a, b = (p.given(x.copy(), "f32") for x in np.meshgrid(special, special))
+    total = "comparison_direction = #stablehlo<comparison_direction LT>, "
+    total += "compare_type = #stablehlo<comparison_type TOTALORDER>"
+    return [
+        p.op("compare", a, b, element="i1", attributes=total),
+        p.op("reduce_precision", a, attributes="exponent_bits = 4 : i32, mantissa_bits = 1 : i32"),
+        p.op("bitcast_convert", p.input(S, "f32"), shape=(*S, 4), element="ui8"),
+        p.op("bitcast_convert", p.input((*S, 2), "i16"), shape=S, element="ui32"),
+    ]
+
+
+@case
+def sizes_as_operands(p):
+    x, image = p.input((4, 5), "f32"), p.input((1, 5, 2), "f32")
+
+    def sizes(*numbers):
+        return p.constant(numbers, "i32")
+
+    rows = "#stablehlo.gather<offset_dims = [1], collapsed_slice_dims = [0], start_index_map = [0, 1], "
+    rows = f"dimension_numbers = {rows}index_vector_dim = 1>"
+    layout = "dimension_numbers = #stablehlo.conv<[b, 0, f]x[0, i, o]->[b, 0, f]>, "
+    layout += "feature_group_count = 1, batch_group_count = 1, window_reversal = array<i1: true>"
+    amounts = sizes(1, -1), sizes(0, 2), sizes(1, 0)
+    return [
+        p.op("dynamic_iota", sizes(3, 70), shape=(3, 70), attributes="iota_dimension = 1"),
+        p.op("dynamic_pad", x, p.input((), "f32"), *amounts, shape=(8, 6)),
+        p.op("dynamic_gather", x, p.input((6, 2), "i32", -1, 6), sizes(1, 3), shape=(6, 3), attributes=rows),
+        p.op(
+            "dynamic_conv",
+            image,
+            p.input((2, 2, 3), "f32"),
+            sizes([1, 2]),
+            shape=(1, 7, 3),
+            attributes=layout,
+        ),
+        p.op("real_dynamic_slice", x, sizes(1, 0), sizes(3, 5), sizes(1, 2), shape=(2, 3)),
+        p.op("broadcast", x, shape=(2, 4, 5), attributes=f"broadcast_sizes = {array(2)}"),
+        p.op("map", x, x, attributes=f"dimensions = {array(0, 1)}", region=combining("multiply", "f32")),
+    ]
+
+
+@case
+def chlo_functions(p):
+    x, unit, large = p.input(S, "f32"), p.input(S, "f32", -0.9, 0.4), p.input(S, "f32", 1.1, 9)
+    z = p.op("chlo.conj", p.op("chlo.broadcast_complex", x, p.input([20], "f32"), element="complex<f32>"))
+    return [
+        *(
+            p.op(f"chlo.{name}", x)
+            for name in ("asinh", "atan", "cosh", "erf", "erfc", "sinh", "square", "tan")
+        ),
+        *(p.op(f"chlo.{name}", unit) for name in ("acos", "asin", "atanh", "erf_inv")),
+        *(p.op(f"chlo.{name}", large) for name in ("acosh", "bessel_i1e", "digamma", "lgamma")),
+        p.op("chlo.next_after", x, unit),
+        p.op("chlo.is_inf", x, element="i1"),
+        p.op("imag", z, element="f32"),
+        *p.several("chlo.top_k", [x], [Value("", (3, 4), "f32"), Value("", (3, 4), "i32")], "k = 4"),
+    ]
+
+
+@case
+def chlo_broadcasts(p):
+    x, i, first = p.input(S, "f32", 0.1, 4), p.input(S, "i32"), f"broadcast_dimensions = {array(0)}"
+    column, counts = p.input([3], "f32", 0.5, 2), p.input([20], "i32", 1, 20)
+    floats = "add atan2 divide maximum minimum multiply power remainder subtract"
+    integers = "and or xor shift_left shift_right_arithmetic shift_right_logical"
+    less = "comparison_direction = #chlo<comparison_direction LT>"
+    flags = p.op("chlo.broadcast_compare", x, column, element="i1", attributes=f"{first}, {less}")
+    return [
+        *(p.op(f"chlo.broadcast_{name}", x, column, attributes=first) for name in floats.split()),
+        *(p.op(f"chlo.broadcast_{name}", i, counts) for name in integers.split()),
+        p.op("chlo.broadcast_select", flags, i, counts, element="i32"),
     ]
 
 

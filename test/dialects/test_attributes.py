@@ -261,20 +261,16 @@ def test_a_reduction_into_a_wider_type_which_the_interpreter_lacks():
     assert_agree([pipeline.load(parse(p.text([sums])), "reference")(*p.inputs)], [p.inputs[0].sum(1)])
 
 
-def test_what_upstream_would_ignore_in_stablehlo_is_refused():
+def test_attributes_that_change_a_result_of_stablehlo_are_refused():
     mode = "#stablehlo.result_accuracy_mode<TOLERANCE>"
     accuracy = f"result_accuracy = #stablehlo.result_accuracy<ulps = 1, mode = {mode}>"
     p = Program("stablehlo")
     x = p.input([4], "f32")
     values = [
-        compared(p, "TOTALORDER", x),
         with_algorithm(p, "tf32"),
         p.op("exponential", x, attributes=accuracy),
     ]
-    values += [p.op("power", p.input([4], "ui8"), p.input([4], "ui8"))]
-    with pytest.raises(
-        pipeline.CompileError, match=r"(?s)TOTALORDER.*rounds its operands.*result_accuracy.*power"
-    ):
+    with pytest.raises(pipeline.CompileError, match=r"(?s)rounds its operands.*result_accuracy"):
         pipeline.lower(parse(p.text(values)), "imported")
 
 

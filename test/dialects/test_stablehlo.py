@@ -12,7 +12,8 @@ from torch_mlir._mlir_libs import _stablehlo
 import pipeline
 from dialects.program import Program, array, assert_agree, parse, run, written
 from dialects.stablehlo_cases import CASES, broadcast, combining, convolve, dot, pool
-from pipeline._frontends.mlir.dialects.stablehlo import CHECKED
+from dialects.stablehlo_region_cases import complex_input, parts
+from pipeline._frontends.mlir.stablehlo.walk import LOWERINGS
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.context import run_passes
 from pipeline_ir.dtypes import dtype_of
@@ -21,7 +22,7 @@ from support.marks import repeats
 
 def interpreted(text, inputs):
     module = parse(text)
-    run_passes(module, "func.func(stablehlo-legalize-deprecated-ops)")
+    run_passes(module, "func.func(chlo-legalize-to-stablehlo,stablehlo-legalize-deprecated-ops)")
     with module.context, ir.Location.unknown():
         arguments = [
             make_attribute(value)
@@ -54,7 +55,10 @@ def test_batch_norm_which_the_interpreter_lacks(driver):
 
 def test_every_op_that_is_let_through_has_a_case():
     texts = [written("stablehlo", case)[0] for case in (*CASES.values(), batch_norm, lambda p: network(p)[0])]
-    assert {name for text in texts for name in re.findall(r"(?<!#)stablehlo\.\w+", text)} == CHECKED
+    names = {name.removeprefix("stablehlo.") for text in texts for name in re.findall(r'"(\w+\.\w+)"', text)}
+    # The interpreter lacks these, so test_jax.py has them, as it does the custom calls.
+    against_jax = {"cholesky", "rng_bit_generator", "triangular_solve"}
+    assert {name for name in LOWERINGS if name[0] != "@"} - names == against_jax
 
 
 @dataclass
@@ -180,8 +184,19 @@ def test_what_is_not_checked_is_refused_by_name():
         attributes=f"dimensions = {array(0)}",
         region=combining("add", q),
     )
-    with pytest.raises(pipeline.CompileError, match=r'(?s)"mine" is not.*only as a maximum.*popcnt is not'):
-        pipeline.compile(parse(p.text([total, p.op("popcnt", p.input([4], "i32"))])), target="portable")
+    with pytest.raises(
+        pipeline.CompileError, match=r'(?s)"mine" is not.*only as a maximum.*cbrt is not supported on complex'
+    ):
+        pipeline.compile(parse(p.text([total, *parts(p, p.op("cbrt", complex_input(p, [4])))])))
+
+
+@pytest.mark.parametrize("shapes", [None, {"z": [(1, 4)]}])
+def test_complex_numbers_stay_inside_a_program(shapes, tmp_path):
+    text = """!r = tensor<4xf32> !c = tensor<4xcomplex<f32>>
+      func.func @main(%z: !r) -> !c { %0 = stablehlo.complex %z, %z : !c  return %0 : !c }"""
+    (path := tmp_path / "model.mlir").write_text(text.replace("4x", "?x") if shapes else text)
+    with pytest.raises(pipeline.CompileError, match=r"model.mlir:2.*complex"):
+        pipeline.compile(path, shapes=shapes)
 
 
 # In the manner of JAX's exports with a symbolic batch, and of its argmax.

@@ -228,7 +228,7 @@ def test_one_error_names_the_unsupported_ops_of_every_dialect(save):
           -> (!t, !t, !v, !v, tensor<1x2x1xi32>, !c) {
         %half = torch.constant.float 0.5
         %none = torch.constant.none
-        %a = stablehlo.popcnt %x : !t
+        %a = "stablehlo.collective_broadcast"(%x) {replica_groups = dense<0> : tensor<1x1xi64>} : (!t) -> !t
         %b = math.cttz %x : !t
         %loop = scf.index_switch %side -> !t
         case 3 { scf.yield %x : !t }
@@ -245,7 +245,7 @@ def test_one_error_names_the_unsupported_ops_of_every_dialect(save):
       }"""
     with pytest.raises(pipeline.CompileError) as error:
         imported(save(text))
-    names = "stablehlo.popcnt math.cttz scf.index_switch aten.digamma aten.bernoulli.p"
+    names = "collective_broadcast math.cttz scf.index_switch aten.digamma aten.bernoulli.p"
     names += " tosa.scatter complex<f32>"
     assert [name for name in names.split() if name not in str(error.value)] == []
 

@@ -1,7 +1,7 @@
 """Complex tensors inside a program, as pairs of real ones."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,12 +9,18 @@ import numpy as np
 
 from pipeline._frontends.aten.call import Call, Lowering
 from pipeline._frontends.aten.pointwise import as_tensor
-from pipeline._tensor_ops.arithmetic import add, cast, divide, multiply, subtract
-from pipeline._tensor_ops.fourier import fourier
+from pipeline._tensor_ops.arithmetic import cast
+from pipeline._tensor_ops.complex_numbers import (
+    Complex,
+    ComplexScalar,
+    Value,
+    complex_elementwise,
+    real_elementwise,
+    transform,
+)
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import broadcast, split, stack
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.scalar_functions import hypotenuse
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
 from pipeline_ir.dtypes import DType
@@ -29,21 +35,6 @@ _LINEAR = (
 )
 _DATA = ("self", "other", "src", "tensors", "weight", "value", "fill_value")
 
-
-@dataclass(frozen=True)
-class Complex:
-    real: Tensor
-    imag: Tensor
-
-    @property
-    def rank(self) -> int:
-        return self.real.rank
-
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Complex":
-        return Complex(function(self.real), function(self.imag))
-
-
-Value = Tensor | Complex
 ExtendedLowering = Callable[[Call], Value | Sequence[Value]]
 
 
@@ -100,20 +91,8 @@ def _convert(call: Call) -> Value:
     return cast(_magnitude(call) if call.dtype == np.bool_ else call[0].real, call.dtype)
 
 
-def _product(a: Complex, b: Complex) -> Complex:
-    real = subtract(multiply(a.real, b.real), multiply(a.imag, b.imag))
-    return Complex(real, add(multiply(a.real, b.imag), multiply(a.imag, b.real)))
-
-
-def _operands(call: Call) -> tuple[Complex, Complex]:
-    return _parts(call[0], _part_type(call)), _parts(call[1], _part_type(call))
-
-
-def _quotient(call: Call) -> Complex:
-    a, b = _operands(call)
-    size = elementwise(hypotenuse, b.real, b.imag)
-    direction = _conjugate(b).map(lambda part: divide(part, size))
-    return _product(a, direction).map(lambda part: divide(part, size))
+def _binary(body: Callable[[ComplexScalar, ComplexScalar], ComplexScalar], call: Call) -> Complex:
+    return complex_elementwise(body, _parts(call[0], _part_type(call)), _parts(call[1], _part_type(call)))
 
 
 def _conjugate(z: Complex) -> Complex:
@@ -121,14 +100,7 @@ def _conjugate(z: Complex) -> Complex:
 
 
 def _magnitude(call: Call) -> Tensor:
-    return elementwise(hypotenuse, call[0].real, call[0].imag)
-
-
-def _exponential(call: Call) -> Complex:
-    def part(name: str) -> Tensor:
-        return elementwise(lambda a, b: a.apply("math.exp") * b.apply(name), call[0].real, call[0].imag)
-
-    return Complex(part("math.cos"), part("math.sin"))
+    return real_elementwise(abs, call[0])
 
 
 def _from_pairs(call: Call) -> Complex:
@@ -140,28 +112,23 @@ def _joined(call: Call) -> Complex:
 
 
 def _fourier(call: Call) -> Value:
-    """Only the last of its dimensions can be one-sided."""
-    to_real, from_real, last = call.name == "_fft_c2r", call.name == "_fft_r2c", call["dim"][-1]
-    x = stack([call[0]] if from_real else [call[0].real, call[0].imag], -1)
-    for axis in call["dim"] if to_real else call["dim"][::-1]:
-        length = call.shape[axis] if to_real else x.shape[axis]
-        x = fourier(
-            x,
-            axis,
-            length,
-            inverse=not call.get("forward", from_real),
-            onesided=axis == last and call.get("onesided", to_real),
-            power=-call["normalization"] / 2,
-        )
-    return x if to_real else Complex(*split(x, [1, 1], -1))
+    to_real, from_real = call.name == "_fft_c2r", call.name == "_fft_r2c"
+    return transform(
+        call[0],
+        call["dim"],
+        [(call.shape if to_real else call[0].shape)[axis] for axis in call["dim"]],
+        inverse=not call.get("forward", from_real),
+        onesided=call.get("onesided", to_real),
+        power=-call["normalization"] / 2,
+    )
 
 
 _ARITHMETIC: dict[str, ExtendedLowering] = {
     "_to_copy": _convert,
     "abs": _magnitude,
-    "div": _quotient,
-    "exp": _exponential,
-    "mul": lambda call: _product(*_operands(call)),
+    "div": partial(_binary, ComplexScalar.__truediv__),
+    "exp": lambda call: complex_elementwise(ComplexScalar.exp, call[0]),
+    "mul": partial(_binary, ComplexScalar.__mul__),
 }
 _COMPLEX_ONLY: dict[str, ExtendedLowering] = {
     **dict.fromkeys(("_fft_c2c", "_fft_c2r", "_fft_r2c"), _fourier),

@@ -6,7 +6,7 @@ mylib.scale(x, None, 0.5)   becomes   "mylib.scale"(%x) {operand_names = ["x"], 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pipeline._frontends.aten.complex_numbers import Complex
+from pipeline._tensor_ops.complex_numbers import Complex
 from pipeline._tensor_ops.opaque import opaque
 from pipeline._tensor_ops.tensor import Shape, Tensor, constant
 from pipeline_errors import CompileError

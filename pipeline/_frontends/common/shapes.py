@@ -125,7 +125,8 @@ def _dimensions_of(
             )
             raise _MisfitError(f"--dim {key.name}: no such dimension. {others}", key)
         return f"--dim {key.name}={_format([sizes])}", [key.name]
-    name = key if key in declared else {f"arr_{n}": name for n, name in enumerate(declared)}.get(key)
+    by_position = {f"{prefix}{n}": name for n, name in enumerate(declared) for prefix in ("arr_", "arg")}
+    name = key if key in declared else by_position.get(key)
     if name is None:
         raise _MisfitError(f"--shape {key}: no such input. The inputs are {_list(declared)}", key)
     flag = f"--shape {key}={_format(sizes)}"

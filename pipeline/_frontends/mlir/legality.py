@@ -40,10 +40,12 @@ def check_structure(module: ir.Module) -> None:
 
 
 def refuse_unknown_elements(module: ir.Module) -> None:
-    """Before a pass meets an op on complex numbers, or on another type that nothing here can hold."""
+    """Before a pass meets an op on a type that nothing here can hold. StableHLO may have complex numbers."""
     for op in filterfalse(is_unregistered, module_ops(module)):
         types = [value.type for value in (*op.operands, *op.results)]
         tensors = [type_ for type_ in types if isinstance(type_, ir.RankedTensorType)]
+        if op.name.removeprefix(f"{pending.DEFERRED}.").startswith(("stablehlo.", "chlo.")):
+            tensors = [type_ for type_ in tensors if not isinstance(type_.element_type, ir.ComplexType)]
         if len(op.results) and (problem := next(filter(None, map(_element_problem, tensors)), None)):
             pending.refuse(op, f"{op.name}: {problem}")
 
@@ -80,7 +82,7 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
         op for function in defined.values() for op in nested_ops(function) if not _is_legal(op, defined)
     ]
     if dynamic:
-        illegal = [op for op in illegal if op.name != pending.DEFERRED]
+        illegal = [op for op in illegal if not pending.is_deferred(op)]
     if any(map(is_opaque, illegal)):
         admitted = (op for op in opaque_ops(module.operation) if admits(op.name))
         staying = {inner for op in admitted for inner in nested_ops(op)}
@@ -94,14 +96,14 @@ def _problems(module: ir.Module, dynamic: bool) -> Iterator[tuple[str, ir.Locati
         return
     for body in (block for function in defined.values() for block in graph_blocks(function)):
         for value in [*body.arguments, *(result for op in body.operations for result in op.results)]:
-            if (problem := _type_problem(value.type, dynamic)) and not _is_between_opaque_ops(value):
+            if (problem := _type_problem(value.type, dynamic)) and not _is_passed_within(value):
                 yield problem, value.location
 
 
-def _is_between_opaque_ops(value: ir.Value) -> bool:
-    """It may then have any type, such as a token of their dialect."""
-    source = producer(value)
-    return source is not None and all(map(is_opaque, [source, *users(value)]))
+def _is_passed_within(value: ir.Value) -> bool:
+    """Between opaque ops it may have any type, such as a token. Between deferred ones it may be complex."""
+    ends = [source, *users(value)] if (source := producer(value)) else []
+    return bool(ends) and (all(map(is_opaque, ends)) or all(map(pending.is_deferred, ends)))
 
 
 def _without_kernels(module: ir.Module) -> Iterator[tuple[str, ir.Location]]:

@@ -12,7 +12,7 @@ from pipeline._frontends.common.outlining import outline_kept_ops
 from pipeline._frontends.common.shapes import Shapes
 from pipeline._frontends.mlir import boundary, pending
 from pipeline._frontends.mlir.changed_inputs import legalize_mutable_inputs
-from pipeline._frontends.mlir.dialects import lower_dialects
+from pipeline._frontends.mlir.dialects import lower_tosa
 from pipeline._frontends.mlir.dialects.attributes import settle_attributes
 from pipeline._frontends.mlir.dynamic import pad_to_ranges
 from pipeline._frontends.mlir.legality import check_legal, refuse_unknown_elements, with_refusals
@@ -21,9 +21,11 @@ from pipeline._frontends.mlir.odd_widths import widen_odd_integers
 from pipeline._frontends.mlir.opaque_ops import adopt_opaque_ops, lower_unsized_ops, unsized_ops
 from pipeline._frontends.mlir.scalar_ports import legalize_ports
 from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
+from pipeline._frontends.mlir.stablehlo import lower_stablehlo
 from pipeline._frontends.mlir.static_shapes import (
     dynamic_entry_points,
     fixed_shapes,
+    forget_dimension_names,
     refine_shapes,
     specialize_entry_points,
 )
@@ -57,6 +59,7 @@ def lower_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic:
     legalize_globals(module)
     dynamic = may_stay_dynamic and not shapes and bool(dynamic_entry_points(module))
     ranged = {} if dynamic else specialize_entry_points(module, shapes)
+    forget_dimension_names(module)
     refuse_unknown_elements(module)
     settle_attributes(module)
     with with_refusals(module):
@@ -79,13 +82,14 @@ def _has_open_sizes(function: ir.Operation, *, may_stay: bool) -> bool:
     """Even one of fixed sizes may have some: the data's, or where upstream infers none, as in a loop."""
     ops = graph_ops(function)
     has_unknown = not may_stay and any(is_dynamic(result) for op in ops for result in op.results)
-    return has_unknown or any(op.name == pending.DEFERRED for op in ops)
+    return has_unknown or any(map(pending.is_deferred, ops))
 
 
 def _lower_to_linalg(module: ir.Module, *, stays_dynamic: bool) -> None:
     """An op that cannot be lowered stays, or leaves a refusal in its place."""
     boundary.record_unsigned_types(module)
-    lower_dialects(module)
+    lower_stablehlo(module, stays_dynamic=stays_dynamic)
+    lower_tosa(module)
     _load_weights(module)
     if _is_in_torch_dialect(module):
         lower_torch_dialect(module, stays_dynamic=stays_dynamic)

@@ -9,7 +9,7 @@ from typing import Any
 from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions, module_ops
-from pipeline._frontends.mlir.dialects.stablehlo import is_portable_artifact, read_portable_artifact
+from pipeline._frontends.mlir.stablehlo import exports
 from pipeline_errors import ModelError
 from pipeline_ir import signature
 from pipeline_ir.attributes import NAME
@@ -21,16 +21,19 @@ from pipeline_ir.strings import check_strings
 from pipeline_ir.traversal import body_of, nested_ops
 
 _NAME_OF_TEXT_IN_MEMORY = "-"
+# Shardy's mesh comes first in a module, after the locations of the arguments.
+_START = 1 << 22
 
 
 def _parse_file(path: Path) -> ir.Module:
     with path.open("rb") as file:
-        # The parser's own reader takes neither a byte order mark nor a file name that is not UTF-8.
-        in_memory = (start := file.read(32)).startswith(codecs.BOM_UTF8) or file_name(path) != str(path)
-    text = path.read_bytes().removeprefix(codecs.BOM_UTF8) if in_memory else None
+        start = file.read(_START)
+    # The parser's own reader takes neither a byte order mark nor a file name that is not UTF-8.
+    in_memory = start.startswith(codecs.BOM_UTF8) or file_name(path) != str(path) or exports.has_shardy(start)
+    text = exports.without_shardy(path.read_bytes().removeprefix(codecs.BOM_UTF8)) if in_memory else None
     try:
-        if is_portable_artifact(start):
-            module = read_portable_artifact(path.read_bytes(), str(path))
+        if exports.is_portable_artifact(start):
+            module = exports.read_portable_artifact(path.read_bytes(), str(path))
         else:
             module = ir.Module.parseFile(str(path)) if text is None else ir.Module.parse(text)
     except ir.MLIRError as error:
@@ -98,7 +101,9 @@ def _checked_copy(source: Any) -> ir.Module:
 
 
 def read_mlir(source: Any) -> ir.Module:
-    """A file, or a module of any bindings, as a new module in the current context."""
+    """A file, a module of any bindings or an export of JAX's, as a new module in the current context."""
+    if hasattr(source, "mlir_module_serialized"):
+        return exports.read_exported(source)
     module = _checked_copy(source) if is_mlir(source) else _parse_file(Path(source))
     if reserved := next((op for op in module_ops(module) if op.name.startswith("pending.")), None):
         raise ModelError(

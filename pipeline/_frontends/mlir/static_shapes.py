@@ -8,6 +8,7 @@ from pipeline._frontends.common import hiding
 from pipeline._frontends.common.entries import entry_names
 from pipeline._frontends.common.functions import input_names, module_ops
 from pipeline._frontends.common.shapes import ANONYMOUS, Shapes, fix_shapes
+from pipeline._frontends.mlir.pending import DIMENSIONS
 from pipeline._frontends.mlir.torch_values import (
     is_dynamic,
     is_vtensor,
@@ -35,7 +36,7 @@ _REFINE_BUILTIN = "func.func(canonicalize,resolve-shaped-type-result-dims,canoni
 
 def dynamic_entry_points(module: ir.Module) -> list[ir.Operation]:
     entries = signature.entry_points(module)
-    return [entry for entry in entries if any(ANONYMOUS in shape for shape in _declared(entry).values())]
+    return [entry for entry in entries if any(map(is_dynamic, arguments_of(entry)))]
 
 
 def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict[str, dict[str, Shape]]:
@@ -60,6 +61,13 @@ def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict
     return ranged
 
 
+def forget_dimension_names(module: ir.Module) -> None:
+    for function in signature.entry_points(module):
+        ports = signature.argument_attributes(function)
+        if [port.pop(DIMENSIONS) for port in ports if DIMENSIONS in port]:
+            signature.set_argument_attributes(function, ports)
+
+
 def fixed_shapes(function: ir.Operation) -> dict[str, Shape]:
     """Those of its arguments' dimensions that have no `?`."""
     return {
@@ -70,7 +78,11 @@ def fixed_shapes(function: ir.Operation) -> dict[str, Shape]:
 
 def _declared(function: ir.Operation) -> dict[str, list[int | str]]:
     inputs = zip(input_names(function), map(_shape, arguments_of(function)), strict=True)
-    return {name: [ANONYMOUS if size < 0 else size for size in shape] for name, shape in inputs}
+    declared = {}
+    for (name, shape), port in zip(inputs, signature.argument_attributes(function), strict=True):
+        symbols = port[DIMENSIONS].value.split() if DIMENSIONS in port else [ANONYMOUS] * len(shape)
+        declared[name] = [symbol if size < 0 else size for size, symbol in zip(shape, symbols, strict=True)]
+    return declared
 
 
 def _shape(value: ir.Value) -> Sequence[int]:

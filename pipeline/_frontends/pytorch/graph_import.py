@@ -11,7 +11,6 @@ from torch.fx import Node
 from torch_mlir import ir
 
 from pipeline._frontends.aten.call import Weight
-from pipeline._frontends.aten.complex_numbers import Complex
 from pipeline._frontends.common.ranged_entry import Attributes, InputSizes, close_entry, open_entry
 from pipeline._frontends.pytorch.arrays import numpy_dtype, to_array
 from pipeline._frontends.pytorch.block_scaled import Decoders
@@ -20,6 +19,7 @@ from pipeline._frontends.pytorch.nodes import inputs_of, outputs_of, value_of
 from pipeline._frontends.pytorch.refusals import Refusals, lower_or_refuse, refuse_what_has_no_lowering
 from pipeline._frontends.pytorch.state import stored_tensors
 from pipeline._frontends.pytorch.symbols import TracedSizes
+from pipeline._tensor_ops.complex_numbers import Complex
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
 from pipeline_ir.attributes import CHANGES, INITIAL, NAME, STATE

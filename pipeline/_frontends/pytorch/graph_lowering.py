@@ -13,7 +13,6 @@ from torch.utils import _pytree as pytree
 
 from pipeline._frontends.aten import AS_ELEMENTS, FINDING_SIZES, POINTWISE, TAKING_POSITIONS, lower
 from pipeline._frontends.aten.call import Call, as_constant
-from pipeline._frontends.aten.complex_numbers import Complex
 from pipeline._frontends.aten.opaque_calls import opaque_call
 from pipeline._frontends.aten.promotion import COMPARISONS
 from pipeline._frontends.pytorch.arrays import numpy_dtype
@@ -26,6 +25,7 @@ from pipeline._frontends.pytorch.opaque_nodes import SourceCall, plain_argument
 from pipeline._frontends.pytorch.scaled_sizes import check_float_steps
 from pipeline._frontends.pytorch.symbols import TracedSizes, asserted_range
 from pipeline._tensor_ops.arithmetic import cast
+from pipeline._tensor_ops.complex_numbers import Complex
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.tensor import Shape, Tensor, full
 from pipeline_errors import CompileError

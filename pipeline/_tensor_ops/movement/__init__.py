@@ -1,7 +1,7 @@
 """Ops that only move elements. On a constant they fold, so weights keep their own type."""
 
 from pipeline._tensor_ops.movement.concats import concat, stack
-from pipeline._tensor_ops.movement.pads import pad
+from pipeline._tensor_ops.movement.pads import dilated, pad
 from pipeline._tensor_ops.movement.reshapes import (
     along,
     broadcast,
@@ -28,6 +28,7 @@ __all__ = [
     "along",
     "broadcast",
     "concat",
+    "dilated",
     "flip",
     "move_axis",
     "narrowed",

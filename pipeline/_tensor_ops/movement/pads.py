@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.movement.reshapes import replace_axis
-from pipeline._tensor_ops.movement.slices import ReadAlong, sliced, tabulate_along
+from pipeline._tensor_ops.movement.reshapes import replace_axis, reshape
+from pipeline._tensor_ops.movement.slices import ReadAlong, narrowed, sliced, tabulate_along
 from pipeline._tensor_ops.relayout import compact, masked, resized
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir import build, tensors
 from pipeline_ir.dtypes import element_type
 from pipeline_ir.ranges import are_below
-from pipeline_ir.sizes import is_ranged, minimum, most, padded_shape
+from pipeline_ir.sizes import is_ranged, maximum, minimum, most, padded_shape
 
 
 def pad(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0) -> Tensor:
@@ -45,6 +45,17 @@ def pad(x: Tensor, before: Sequence[int], after: Sequence[int], value: float = 0
     if any(before + after):
         whole = tensors.pad(whole, before, after, build.scalar(value, element_type(x.dtype)))
     return Tensor(resized(whole, padded_shape(axes)), x.dtype, axes)
+
+
+def dilated(x: Tensor, steps: Sequence[int], value: float = 0) -> Tensor:
+    """With the elements of each axis so many places apart, and the value between them."""
+    for axis, (size, step) in enumerate(zip(x.shape, steps, strict=True)):
+        if step != 1:
+            apart = reshape(x, replace_axis(x.shape, axis, size, 1))
+            gaps = [step - 1, *[0] * (x.rank - axis - 1)]
+            x = reshape(pad(apart, [], gaps, value), replace_axis(x.shape, axis, size * step))
+            x = narrowed(x, axis, 0, maximum((size - 1) * step + 1, 0))
+    return x
 
 
 def _shifted(x: Tensor, axis: int, by: int, length: int, value: float) -> Tensor:

@@ -7,7 +7,9 @@ from torch_mlir import ir
 
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.dynamic.ops import rebuild
-from pipeline._frontends.mlir.dynamic.values import Known, Values, size_name
+from pipeline._frontends.mlir.dynamic.values import Known, Values
+from pipeline._frontends.mlir.pending import size_name
+from pipeline._frontends.mlir.stablehlo.node import title_of
 from pipeline._tensor_ops import control
 from pipeline._tensor_ops.arithmetic import compare
 from pipeline._tensor_ops.checks import require
@@ -39,7 +41,7 @@ def _rebuilt(op: ir.Operation, values: Values) -> Sequence[Known]:
     try:
         return rebuild(op, values)
     except (CompileError, ModelError) as error:
-        name = "" if op.name == pending.DEFERRED else f"{op.name}: "
+        name = "" if op.name == pending.DEFERRED else f"{title_of(op)}: "
         raise type(error)(f"{describe_location(op.location)}: {name}{error}") from None
 
 

@@ -9,17 +9,19 @@ from torch_mlir import ir
 
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.dynamic import integers
-from pipeline._frontends.mlir.dynamic.values import Known, Values, known_from, size_name, with_element
+from pipeline._frontends.mlir.dynamic.values import Known, Values, known_from, with_element
+from pipeline._frontends.mlir.pending import size_name
+from pipeline._frontends.mlir.stablehlo.walk import lower_waiting
 from pipeline._frontends.mlir.torch_dialect.ops import lower_deferred
 from pipeline._tensor_ops import movement, norms
 from pipeline._tensor_ops.arithmetic import compare, where
 from pipeline._tensor_ops.checks import require
 from pipeline._tensor_ops.computed import elements_of, sizes_from
-from pipeline._tensor_ops.computed_slices import as_offset, every
+from pipeline._tensor_ops.computed_slices import as_offset, every, written_at
 from pipeline._tensor_ops.conditions import agree, require_at_most
 from pipeline._tensor_ops.loops import Access, as_read, extents_of_loops
 from pipeline._tensor_ops.masks import mask_body
-from pipeline._tensor_ops.relayout import compact, with_extents
+from pipeline._tensor_ops.relayout import with_extents
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant, full
 from pipeline_ir import build
@@ -31,7 +33,6 @@ from pipeline_ir.ranges import size_value
 from pipeline_ir.sizes import Dim, RangeError, is_ranged, most, padded_shape
 from pipeline_ir.sizes.dynamic import reassociation
 from pipeline_ir.structured import Structured, is_linalg
-from pipeline_ir.tensors import insert_slice
 from pipeline_ir.traversal import (
     arguments_of,
     captured_values,
@@ -51,6 +52,8 @@ def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
     if op.name == pending.DEFERRED:
         operands = [values.tensor(x) if is_tensor(x) else values.size(x) for x in op.operands]
         return [signless(result) for result in lower_deferred(op, operands, size_name(op))]
+    if pending.is_deferred(op):
+        return [signless(x) if isinstance(x, Tensor) else x for x in lower_waiting(op, values.get)]
     if op.name == "cf.assert" and values.is_size(op.operands[0]):
         integers.require(op, values)
         return []
@@ -77,7 +80,7 @@ def rebuild(op: ir.Operation, values: Values) -> Sequence[Known]:
 
 def signless(x: Tensor) -> Tensor:
     """The old function's integer types have no sign, so its ops expect none."""
-    return x.alike(x.padded, x.dtype.name[1:]) if isinstance(x, Tensor) and x.dtype.kind == "u" else x
+    return x.viewed(x.dtype.name[1:]) if isinstance(x, Tensor) and x.dtype.kind == "u" else x
 
 
 def _from_elements(op: ir.Operation, values: Values) -> Known | None:
@@ -166,21 +169,15 @@ def _insert_slice(op: ir.Operation, values: Values) -> Tensor:
     source, axes = movement.reshape(source, lengths), list(zip(starts, lengths, whole.shape, strict=True))
     is_box = all(not is_ranged([length]) or (start, length) == (0, size) for start, length, size in axes)
     if is_box and any(isinstance(start, Tensor) for start in starts):
-        return _written_in_place(source, whole, [as_offset(start) for start in starts])
+        offsets = [as_offset(start) for start in starts]
+        for offset, length, size in zip(offsets, lengths, whole.shape, strict=True):
+            if is_ranged([size]) and size != length:
+                require(compare("le", offset, size - length), "a slice ends past its tensor")
+        return written_at(source, whole, offsets)
     ahead = values.mixed_list(op, "static_offsets", 2, whole.shape)
     rest = [size - start - length for size, start, length in zip(whole.shape, ahead, lengths, strict=True)]
     inside = movement.pad(full(lengths, True, np.bool_), ahead, rest)
     return where(inside, movement.pad(source, ahead, rest), whole)
-
-
-def _written_in_place(source: Tensor, whole: Tensor, starts: list[Tensor]) -> Tensor:
-    """So that a step of a loop costs only what it writes."""
-    source, whole = compact(source), compact(whole)
-    for start, length, size in zip(starts, source.shape, whole.shape, strict=True):
-        if is_ranged([size]) and size != length:
-            require(compare("le", start, size - length), "a slice ends past its tensor")
-    offsets = [x.unchecked_at().to_index().value if x.array is None else int(x.array) for x in starts]
-    return whole.alike(insert_slice(source.padded, whole.padded, offsets, source.padded_shape))
 
 
 def _pad(op: ir.Operation, values: Values) -> Tensor:

@@ -6,6 +6,8 @@ from itertools import chain, repeat
 from torch_mlir import ir
 from torch_mlir.dialects import quant
 
+from pipeline._frontends.mlir.pending import size_name
+from pipeline._tensor_ops.complex_numbers import Complex
 from pipeline._tensor_ops.computed import size_from
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
@@ -16,7 +18,7 @@ from pipeline_ir.sizes import Axis, Dim, Size
 from pipeline_ir.sizes.dynamic import mixed_operands
 
 # An integer that follows from the sizes alone is a `Dim`, and a boolean one is 0 or 1.
-Known = Tensor | Dim | ir.Value
+Known = Tensor | Complex | Dim | ir.Value
 
 
 class Values(dict[ir.Value, Known]):
@@ -53,6 +55,7 @@ class Values(dict[ir.Value, Known]):
         """A scalar gets rank 0."""
         if isinstance(known := self[old], Tensor):
             return known
+        assert not isinstance(known, Complex)
         dtype = dtype_of(old.type)
         if isinstance(known, ir.Value):
             return Tensor(build.fill([], build.convert(known, type_name(dtype))), dtype)
@@ -63,12 +66,8 @@ class Values(dict[ir.Value, Known]):
         known = self[old]
         if isinstance(known, Tensor):
             return with_element(known.padded, old.type.element_type)
+        assert not isinstance(known, Complex)
         return known if isinstance(known, ir.Value) else size_value(known, old.type)
-
-
-def size_name(source: ir.Operation | ir.Value) -> str:
-    """For `--bound`: the line that gives the size."""
-    return f"line{getattr(source.location, 'start_line', '')}"
 
 
 def with_element(value: ir.Value, element: ir.Type) -> ir.Value:
