@@ -129,7 +129,7 @@ class Tensors:
 
     def _scales(self, index: int) -> Scales | None:
         table, shape = self._tables[index].quantization, self.default_shape(index)
-        if table is None or is_floating(self.dtype(index)):
+        if table is None or self.dtype(index).kind == "c" or is_floating(self.dtype(index)):
             return None
         if table.detailsType == schema.QuantizationDetails.BlockwiseQuantization and table.details:
             return self._block_scales(index, table.details)

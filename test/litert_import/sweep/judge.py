@@ -77,12 +77,14 @@ def judged(expected, device):
     try:
         results = _results(valid, device) if valid else {}
     except Exception as error:  # noqa: BLE001 - a crash is a verdict
-        if len(valid) == 1:
-            return outcomes | {valid[0]: _failure(error)}
-        for part in (valid[: len(valid) // 2], valid[len(valid) // 2 :]):
-            outcomes |= judged({case: expected[case] for case in part}, device)
-        return outcomes
-    return outcomes | {case: _compared(case, results[case], expected[case]) for case in valid}
+        failure = _failure(error)
+    else:
+        return outcomes | {case: _compared(case, results[case], expected[case]) for case in valid}
+    if len(valid) == 1:
+        return outcomes | {valid[0]: failure}
+    for part in (valid[: len(valid) // 2], valid[len(valid) // 2 :]):
+        outcomes |= judged({case: expected[case] for case in part}, device)
+    return outcomes
 
 
 def _results(cases, device):

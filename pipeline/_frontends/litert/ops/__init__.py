@@ -6,6 +6,7 @@ from types import MappingProxyType
 from pipeline._frontends.litert.node import Lowering
 from pipeline._frontends.litert.ops import (
     casts,
+    complex_numbers,
     elementwise,
     gathers,
     joins,
@@ -18,14 +19,15 @@ from pipeline._frontends.litert.ops import (
     selection,
     shapes,
     slices,
+    stablehlo,
 )
 
-_MOVING = (casts, gathers, joins, pads, resize, scatters, selection, shapes, slices)
-_COMPUTING = (elementwise, gathers, pools, random, reductions, resize, scatters, selection, shapes)
+_MOVING = (casts, gathers, joins, pads, resize, scatters, selection, shapes, slices, stablehlo)
+_COMPUTING = (elementwise, gathers, pools, random, reductions, resize, scatters, selection, shapes, stablehlo)
 _TABLES = (*(family.MOVES for family in _MOVING), *(family.LOWERINGS for family in _COMPUTING))
 
 # These serve codes too. Like LiteRT's kernels, they copy codes even where the result has other scales.
 MOVES = frozenset(name for family in _MOVING for name in family.MOVES)
 LOWERINGS: Mapping[str, Lowering] = MappingProxyType(
-    {name: lowering for table in _TABLES for name, lowering in table.items()}
+    complex_numbers.extend({name: lowering for table in _TABLES for name, lowering in table.items()})
 )

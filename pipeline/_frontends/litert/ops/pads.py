@@ -17,12 +17,11 @@ from pipeline._frontends.litert.ops.operands import (
     positive,
     scalar,
 )
-from pipeline._frontends.litert.ops.shapes import with_axis
 from pipeline._tensor_ops.computed import elements_of
 from pipeline._tensor_ops.computed_pads import padded_by, padded_with
 from pipeline._tensor_ops.conditions import require_zero
 from pipeline._tensor_ops.loops import elementwise
-from pipeline._tensor_ops.movement import narrowed, replace_axis, reshape, transpose
+from pipeline._tensor_ops.movement import reshape, transpose
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant
 from pipeline_errors import ModelError
@@ -63,23 +62,24 @@ def _mirror_pad(node: Node) -> Tensor:
     return padded_by(x, amounts, "reflect" if reflects else "symmetric", node.name)
 
 
-def dilated(x: Tensor, factors: Sequence[int], filler: Tensor) -> Tensor:
-    """With `factor - 1` fillers between each two elements of an axis."""
-    if len(factors) != x.rank or min(factors, default=1) < 1:
-        raise ModelError(f"it needs a positive dilation for each of {x.rank} axes")
-    check_size([x.size, *factors])
-    for axis, (size, factor) in enumerate(zip(x.shape, factors, strict=True)):
-        if factor > 1:
-            gaps = replace_axis((0,) * x.rank, axis, 0, factor - 1)
-            apart = padded_with(with_axis(x, axis + 1), [0] * len(gaps), list(gaps), filler)
-            spread = reshape(apart, replace_axis(x.shape, axis, size * factor))
-            x = narrowed(spread, axis, 0, maximum((size - 1) * factor + 1, 0))
-    return x
+def spread(
+    x: Tensor, filler: Tensor, before: Sequence[int], after: Sequence[int], steps: Sequence[int]
+) -> Tensor:
+    """With its elements so many steps apart, and then padded."""
+    if {len(before), len(after), len(steps)} != {x.rank} or min(steps, default=1) < 1:
+        raise ModelError(f"it needs a positive dilation and two amounts for each of {x.rank} axes")
+    check_size(
+        [
+            low + size * step + high
+            for low, size, step, high in zip(before, x.shape, steps, after, strict=True)
+        ]
+    )
+    return padded_with(x, before, after, filler, steps)
 
 
 def _dilate(node: Node) -> Tensor:
-    x, filler = alike(node[0], scalar(node, 2))
-    return dilated(x, node.known(1).ravel().tolist(), filler)
+    none = [0] * node[0].rank
+    return spread(*alike(node[0], scalar(node, 2)), none, none, node.known(1).ravel().tolist())
 
 
 def _quotient(size: int, block: int) -> int:

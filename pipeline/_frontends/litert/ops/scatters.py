@@ -3,15 +3,18 @@
 import math
 
 import numpy as np
+from ai_edge_litert.schema_py_generated import CombinerType
 
 from pipeline._frontends.litert.node import Lowering, Node
+from pipeline._frontends.litert.ops.elementwise import floats
 from pipeline._frontends.litert.ops.gathers import indices_in
 from pipeline._frontends.litert.ops.operands import alike, ensure, integers, of_rank, of_shape, scalar
 from pipeline._frontends.litert.ops.reductions import of_nothing
 from pipeline._frontends.litert.ops.shapes import shape_in
-from pipeline._tensor_ops.arithmetic import add
+from pipeline._tensor_ops.arithmetic import add, multiply
 from pipeline._tensor_ops.computed import size_from
 from pipeline._tensor_ops.conditions import require_at_most
+from pipeline._tensor_ops.gather import indexed
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import broadcast, narrowed, pad, reshape
 from pipeline._tensor_ops.reductions import reduce
@@ -97,6 +100,31 @@ def _unsorted_segments(node: Node) -> Tensor:
     return narrowed(_segments(rows, places, count + 1, _SEGMENT_COMBINERS[node.op]), 0, 0, count)
 
 
+def _embedding_lookup_sparse(node: Node) -> Tensor:
+    """Weighted sums of a table's rows. Each is for the ids that share all their coordinates but the last."""
+    table, ids, bags = floats(node[4]), indices_in(node, 0, node[4].shape[0]), shape_in(node, 2)[:-1]
+    coordinates = narrowed(of_shape(node, 1, (of_rank(node, 0, 1).size, len(bags) + 1)), 1, 0, len(bags))
+    weights = reshape(floats(of_shape(node, 3, ids.shape)), (ids.size, *[1] * (table.rank - 1)))
+
+    def summed(terms: Tensor) -> Tensor:
+        if not bags:
+            return reduce(terms, [0], "add", 0)
+        return scatter(
+            full((*bags, *terms.shape[1:]), 0, terms.dtype), coordinates, terms, range(len(bags)), "add"
+        )
+
+    sums = summed(multiply(indexed(table, {0: ids}, from_back=False), weights))
+    if (combiner := node.option("combiner")) == CombinerType.SUM:
+        return sums
+
+    def normalized(total: Scalar, weight: Scalar, count: Scalar) -> Scalar:
+        divisor = weight if combiner == CombinerType.MEAN else weight.apply("math.sqrt")
+        return (total / divisor).where(count.compare("gt", 0), 0)
+
+    divisors = summed(weights if combiner == CombinerType.MEAN else multiply(weights, weights))
+    return elementwise(normalized, sums, divisors, summed(full(weights.shape, 1, np.int32)))
+
+
 def _segments(rows: Tensor, ids: Tensor, count: Dim, combine: str) -> Tensor:
     shape, empty = (count, *rows.shape[1:]), of_nothing(combine, rows.dtype)
     check_size(shape)
@@ -105,6 +133,7 @@ def _segments(rows: Tensor, ids: Tensor, count: Dim, combine: str) -> Tensor:
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_SEGMENT_COMBINERS, _unsorted_segments),
+    "EMBEDDING_LOOKUP_SPARSE": _embedding_lookup_sparse,
     "SEGMENT_SUM": _segment_sum,
 }
 MOVES: dict[str, Lowering] = {"SCATTER_ND": _scatter_nd, "SPARSE_TO_DENSE": _sparse_to_dense}

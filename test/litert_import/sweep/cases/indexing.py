@@ -144,3 +144,24 @@ def random(d):
         return d.apply(d.setting(d.shape(1, 3)), seeds, dtype=np.float32)
     logits = d.tensor("float32", d.shape(2, 2))
     return d.apply(logits, d.setting(d.between(1, 5)), seeds, dtype=d.pick(np.int32, np.int64))
+
+
+@generator("EMBEDDING_LOOKUP_SPARSE")
+def embedding_lookup_sparse(d):
+    shape, table, count = d.shape(1, 3, 3), d.shape(2, 3), d.size(1, 8)
+    places = np.sort(d.random.integers(0, np.prod(shape), count))
+    coordinates = d.input(
+        np.stack(np.unravel_index(places, shape), 1).astype(np.int32), shape=(count, len(shape))
+    )
+    weights, given = (
+        d.tensor("float32", (count,), low=0.1, high=2),
+        options("EmbeddingLookupSparse", combiner=d.between(0, 2)),
+    )
+    operands = (
+        _indices(d, (count,), table[0]),
+        coordinates,
+        d.setting(shape),
+        weights,
+        d.tensor("float32", table),
+    )
+    return d.apply(*operands, given, dtype=np.float32)
