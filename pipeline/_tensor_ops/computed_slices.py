@@ -38,7 +38,7 @@ def computed_slice(
             return every(x, axis, _as_index(start, size, name), step, 1)
         if distance is not None and sizes.most(distance) > 0:
             longest = min(longest, -(-sizes.most(distance) // sizes.least(pace)))
-    start, stop = (elementwise(partial(_clamped, size), end, step) for end in (start, stop))
+    start, stop = (elementwise(partial(clamped_end, size), end, step) for end in (start, stop))
     length = size_from(elementwise(step_count, start, stop, step), name, most=longest)
     if isinstance(first := known_size(start), int) and isinstance(pace, int) and pace > 0:
         return strided(x, {axis: Stride(first, length, pace)})
@@ -77,7 +77,8 @@ def _as_index(start: Tensor, size: Dim, name: str) -> Tensor:
     )
 
 
-def _clamped(size: Dim, end: Scalar, step: Scalar) -> Scalar:
+def clamped_end(size: Dim, end: Scalar, step: Scalar) -> Scalar:
+    """A slice's start or stop, as Python takes it."""
     low = end.like(-1).where(step.compare("lt", 0), 0)
     return from_front(end, size).clamp(low, low + size)
 

@@ -1,20 +1,18 @@
 """Reading a box of a tensor, and writing one."""
 
-import numpy as np
+from functools import partial
 
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._frontends.litert.ops.operands import alike, ensure, integers, of_rank, of_shape
 from pipeline._frontends.litert.ops.shapes import with_axis
-from pipeline._tensor_ops.arithmetic import add, compare, where
+from pipeline._tensor_ops.arithmetic import compare, where
+from pipeline._tensor_ops.clamped import with_window
 from pipeline._tensor_ops.computed import axis_name, elements_of, known_size, size_from
-from pipeline._tensor_ops.computed_slices import as_offset, computed_slice, every, step_count
+from pipeline._tensor_ops.computed_slices import as_offset, clamped_end, computed_slice, every, step_count
 from pipeline._tensor_ops.conditions import require_at_most
-from pipeline._tensor_ops.gather import from_front, take
-from pipeline._tensor_ops.kv_cache import with_rows
+from pipeline._tensor_ops.gather import take
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.movement import narrowed, replace_axis, reshape, selected, sliced
-from pipeline._tensor_ops.positions import positions
-from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import ModelError
 from pipeline_ir.sizes import Dim, least, minimum, most
@@ -116,12 +114,7 @@ def _by_distance(
 ) -> Tensor:
     """With the option `offset`, an end counts from the start. So a slice that moves can keep its length."""
     size, distance, step = x.shape[axis], as_offset(distance), as_offset(step)
-
-    def clamped(end: Scalar, pace: Scalar) -> Scalar:
-        low = end.like(-1).where(pace.compare("lt", 0), 0)
-        return from_front(end, size).clamp(low, low + size)
-
-    first = elementwise(clamped, as_offset(start or _by_sign(step, 0, -1)), step)
+    first = elementwise(partial(clamped_end, size), as_offset(start or _by_sign(step, 0, -1)), step)
     length = size_from(elementwise(step_count, as_offset(0), distance, step), name, most=most(size))
     return every(x, axis, first, step, length)
 
@@ -129,19 +122,7 @@ def _by_distance(
 def _dynamic_update_slice(node: Node) -> Tensor:
     """A start is moved until the update fits."""
     x, update = alike(node[0], of_rank(node, 1, node[0].rank))
-    starts, room = (
-        _per_axis(node, 2, x.rank),
-        [own - new for own, new in zip(x.shape, update.shape, strict=True)],
-    )
-    require_at_most(0, minimum(0, *room), f"an update of shape {update.shape} does not fit into {x.shape}")
-    if not (axes := [axis for axis in range(x.rank) if room[axis] != 0]) or update.size == 0:
-        return x if axes else update
-
-    def places(number: int, axis: int) -> Tensor:
-        start = elementwise(lambda at: at.clamp(0, room[axis]).to(np.int32), starts[axis], dtype=np.int32)
-        return add(positions(update.shape[axis], number, len(axes), np.int32), start)
-
-    return with_rows(x, update, axes, [places(*pair) for pair in enumerate(axes)])
+    return with_window(x, dict(enumerate(_per_axis(node, 2, x.rank))), update)
 
 
 MOVES: dict[str, Lowering] = {
