@@ -15,6 +15,7 @@ from typing import Any
 from dialect_passes._passes import PASSES
 from dialect_passes._rewriting.passes import Pass, PatternPass
 from pipeline_errors import UsageError
+from pipeline_ir.custom_kernel import Kernel
 
 # Each entry point of this group is one pass, under its own name.
 _ENTRY_POINTS = "pipeline.passes"
@@ -25,12 +26,21 @@ Definition = Pass | type[Pass]
 
 
 class Registry:
-    """The passes that can be named. Each of `plugins` is a Python file, whose top level holds passes."""
+    """The passes that can be named. Each of `plugins` is a Python file, which holds passes or kernels."""
 
     def __init__(self, plugins: Iterable[str | os.PathLike[str]] = ()) -> None:
         self.loaded: dict[str, Definition] = {}
+        self.kernels: list[Kernel] = []
         for path in dict.fromkeys(Path(plugin).resolve() for plugin in plugins):
-            for definition in _passes_in(path):
+            values = list(vars(_run_file(path)).values())
+            passes, kernels = _passes_among(values), [x for x in values if isinstance(x, Kernel)]
+            if not passes and not kernels:
+                raise UsageError(
+                    f"{path} defines no pass and no kernel: put a PatternPass, a subclass of Pass "
+                    "or a Kernel at its top level"
+                )
+            self.kernels += kernels
+            for definition in passes:
                 if (
                     definition.name in PASSES
                     or self.loaded.setdefault(definition.name, definition) is not definition
@@ -91,12 +101,9 @@ def _load_installed(entry: metadata.EntryPoint) -> Definition:
     return definition
 
 
-def _passes_in(path: Path) -> list[Definition]:
-    values = list(vars(_run_file(path)).values())
+def _passes_among(values: Sequence[Any]) -> list[Definition]:
     ours = tuple(PASSES.values())
     found = [value for value in values if _is_pass(value) and value not in ours and type(value) not in ours]
-    if not found:
-        raise UsageError(f"{path} defines no pass: put a PatternPass or a subclass of Pass at its top level")
     # An instance stands for its class.
     return [
         definition

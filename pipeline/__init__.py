@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from pipeline._text.reply import Reply
     from pipeline._tools.verify import Finding, Verification, verify
     from pipeline.runtime import Model
+    from pipeline_ir.custom_kernel import Kernel, OpaqueOp
     from pipeline_kernels import Target
 
 __version__ = "0.2.0"
@@ -37,9 +38,11 @@ __all__ = [
     "DeviceError",
     "Finding",
     "InputError",
+    "Kernel",
     "LanguageModel",
     "Model",
     "ModelError",
+    "OpaqueOp",
     "PipelineError",
     "Reply",
     "Target",
@@ -54,18 +57,20 @@ __all__ = [
 
 # Imported on first use, so that a device needs no MLIR and `--help` needs no numpy.
 _HOMES = {
-    "Artifact": "_artifact",
-    "Finding": "_tools.verify",
-    "LanguageModel": "_text.language_model",
-    "Model": "runtime",
-    "Reply": "_text.reply",
-    "Target": "_driver.targets",
-    "Verification": "_tools.verify",
-    "compile": "_driver.api",
-    "load": "_driver.loading",
-    "lower": "_driver.api",
-    "make_target": "_driver.targets",
-    "verify": "_tools.verify",
+    "Artifact": "pipeline._artifact",
+    "Finding": "pipeline._tools.verify",
+    "Kernel": "pipeline_ir.custom_kernel",
+    "LanguageModel": "pipeline._text.language_model",
+    "Model": "pipeline.runtime",
+    "OpaqueOp": "pipeline_ir.custom_kernel",
+    "Reply": "pipeline._text.reply",
+    "Target": "pipeline_kernels",
+    "Verification": "pipeline._tools.verify",
+    "compile": "pipeline._driver.api",
+    "load": "pipeline._driver.loading",
+    "lower": "pipeline._driver.api",
+    "make_target": "pipeline._driver.targets",
+    "verify": "pipeline._tools.verify",
 }
 
 if not TYPE_CHECKING:
@@ -75,7 +80,7 @@ if not TYPE_CHECKING:
             return import_module("pipeline.runtime")
         if name not in _HOMES:
             raise AttributeError(f"module 'pipeline' has no attribute '{name}'")
-        return getattr(import_module(f"pipeline.{_HOMES[name]}"), name)
+        return getattr(import_module(_HOMES[name]), name)
 
     def __dir__() -> list[str]:
         return [*__all__, "runtime"]

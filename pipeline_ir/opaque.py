@@ -96,11 +96,13 @@ def _is_plain(element: ir.Type) -> bool:
     return not element.is_unsigned if isinstance(element, ir.IntegerType) else not is_quantized(element)
 
 
-def refuse_opaque_ops(ops: Collection[ir.Operation]) -> None:
-    """Raises one error for all, if there are any."""
-    if ops:
+def refuse_opaque_ops(
+    ops: Collection[ir.Operation], others: Collection[str], claimed: Collection[str]
+) -> None:
+    """Raises one error for all, with the other problems, if there are any. Kernels know `claimed`."""
+    if ops or others:
         lines = describe_problems((_problem(op), op.location) for op in ops)
-        raise CompileError("\n".join([*lines, *plugin_hint(op.name for op in ops)]))
+        raise CompileError("\n".join([*others, *lines, *plugin_hint((op.name for op in ops), claimed)]))
 
 
 def _problem(op: ir.Operation) -> str:
@@ -120,5 +122,6 @@ def plugin_hint(names: Iterable[str], claimed: Collection[str] = ()) -> list[str
             f'A plugin names "{near}". Did it mean "{name}"?'
             for name in names
             for near in difflib.get_close_matches(name, sorted(claimed), n=1, cutoff=0.85)
+            if near != name
         ),
     ]

@@ -9,6 +9,8 @@ from pipeline_errors import ModelError
 _LITERAL = re.compile(r'"(?:[^"\\]|\\.)*"')
 # A literal, a bracket, a comma, or the name of an attribute that has a dialect's prefix.
 _TOKEN = re.compile(rf"{_LITERAL.pattern}|[][{{}}(),]|(?<=[{{ ])\w+\.[\w.]+ =")
+# The code of a `gpu.binary`, which is read as bytes.
+_OBJECT = re.compile(rf'#gpu\.object<[^"]*{_LITERAL.pattern}')
 # How MLIR prints the bytes of a character outside ASCII, or else a backslash.
 _ESCAPES = re.compile(r"((?:\\[89A-F][0-9A-F])+)|\\\\")
 
@@ -28,7 +30,7 @@ def _without_metadata(assembly: str) -> str:
     literals, depth = [], 0
     # The depth of the brackets around the attribute that is being skipped.
     skipped_at = None
-    for token in _TOKEN.findall(assembly):
+    for token in _TOKEN.findall(_OBJECT.sub("", assembly)):
         depth += (token in ("{", "[", "(")) - (token in ("}", "]", ")"))
         if skipped_at is not None:
             skipped_at = None if depth < skipped_at or (depth, token) == (skipped_at, ",") else skipped_at

@@ -8,6 +8,7 @@ from torch_mlir import ir
 
 from pipeline_errors import UsageError
 from pipeline_ir.attributes import PRECISION, TARGET
+from pipeline_ir.custom_kernel import Kernels
 from pipeline_kernels._targets import Target, read_target, target_attribute
 
 
@@ -21,6 +22,7 @@ class KernelOptions:
     tuning: Mapping[str, Mapping[str, object]] = field(default_factory=dict)
     # The names of optional passes to leave out.
     disabled: frozenset[str] = frozenset()
+    kernels: Kernels = field(default_factory=Kernels, compare=False)
 
     @property
     def rounds_to_f16(self) -> bool:

@@ -6,7 +6,7 @@
 !t = tensor<64x64xf32>
 #target = {
   name = "amd",
-  features = ["cooperative_matrix", "float16", "vulkan_memory_model"],
+  features = ["cooperative_matrix", "float16", "subgroup_shuffle", "vulkan_memory_model"],
   matrices = [{rows = 16, columns = 16, depth = 16, operand = "f16"}]
 }
 module attributes {pipeline.target = #target} {

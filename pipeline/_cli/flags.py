@@ -114,7 +114,11 @@ EnableFlag = Annotated[
 ]
 PluginFlag = Annotated[
     list[Path] | None,
-    Option("--load-pass-plugin", metavar="FILE.py", help="Let --enable name the passes of a Python file."),
+    Option(
+        "--load-pass-plugin",
+        metavar="FILE.py",
+        help="Use the kernels of a Python file, and let --enable name its passes.",
+    ),
 ]
 DisableFlag = Annotated[list[str] | None, Option("--disable", metavar="PASS", help="Leave a pass out.")]
 TuningFlag = Annotated[
@@ -174,6 +178,7 @@ def compiler_options(
     from dialect_passes import DEFAULT_PASSES, Registry
     from pipeline._driver.disabling import without_passes
     from pipeline._driver.options import Options
+    from pipeline_ir.custom_kernel import Kernels
 
     registry, default = Registry(plugins or ()), {rewrite.name for rewrite in DEFAULT_PASSES}
     passes = [*DEFAULT_PASSES, *(registry.create(name) for name in enable or () if name not in default)]
@@ -187,6 +192,7 @@ def compiler_options(
         precision=precision,
         tuning=tuning,
         passes=passes,
+        kernels=Kernels(registry.kernels),
         progress=progress,
     )
     return without_passes(options, disable or ())

@@ -43,6 +43,8 @@ def inspect(
     dim: flags.DimFlag = None,
     bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
+    plugins: flags.PluginFlag = None,
+    enable: flags.EnableFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Show an artifact's signature, dispatches and memory.
@@ -61,8 +63,11 @@ def inspect(
     if output and not html:
         raise UsageError("-o names the page that --html writes")
     default = Path(f"{source.stem}.html")
-    check_destinations([output], model_inputs(source, target), [default] if html and not output else [])
-    artifact = open_artifact(source, None, flags.parse_shapes(shape, dim), bound, keep, target)
+    check_destinations(
+        [output], model_inputs(source, target, *(plugins or ())), [default] if html and not output else []
+    )
+    shapes = flags.parse_shapes(shape, dim)
+    artifact = open_artifact(source, None, shapes, bound, keep, target, plugins=plugins, enable=enable)
     if html:
         page = render_page(source.name, artifact.manifest, None if no_times else _measure(artifact, device))
         with writing(output or default) as file:

@@ -59,7 +59,7 @@ def run(
     from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
 
-    check_destinations([outputs], model_inputs(source, target, inputs))
+    check_destinations([outputs], model_inputs(source, target, inputs, *(plugins or ())))
     arrays = read_npz(inputs) if inputs else None
     shapes = flags.parse_shapes(shape, dim)
     if device == REFERENCE:
@@ -73,7 +73,7 @@ def run(
             )
             module = Compilation(source, options).imported_for_reference()
             progress("Running the reference", 0, 0)
-            reference = ReferenceModel(module)
+            reference = ReferenceModel(module, options.kernels)
             done = call(reference, select_entries(reference._entries, entry), arrays, seed)
     else:
         opened = Device(device)

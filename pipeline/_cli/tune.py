@@ -54,6 +54,8 @@ def tune(
     bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
+    plugins: flags.PluginFlag = None,
+    enable: flags.EnableFlag = None,
     as_json: flags.JsonFlag = False,
 ) -> None:
     """Time candidate kernels on the device, and record the winners for later compiles.
@@ -75,18 +77,18 @@ def tune(
     from pipeline._tools.tuning.tuner import Tuner
     from pipeline.runtime import Device
 
-    check_destinations([output], [source])
+    check_destinations([output], [source, *(plugins or ())])
     path, opened = output or default_path(), Device(device)
     # A file that is not ours is refused before any long work.
     results_so_far(path)
     if is_model_file(source) or not is_bundle(source):
-        cases = compile_cases(
-            open_artifact(source, opened, flags.parse_shapes(shape, dim), bound, keep, precision=precision),
-            opened.info,
-        )
-    elif shape or dim or bound or keep or precision not in (None, "f32"):
+        shapes = flags.parse_shapes(shape, dim)
+        artifact = open_artifact(source, opened, shapes, bound, keep, "auto", precision, plugins, enable)
+        cases = compile_cases(artifact, opened.info)
+    elif shape or dim or bound or keep or plugins or enable or precision not in (None, "f32"):
         raise UsageError(
-            f"--shape, --dim, --bound, --keep and --precision are for a model, and {source} is a bundle"
+            "plugins, --shape, --dim, --bound, --keep and --precision are for a model, "
+            f"and {source} is a bundle"
         )
     else:
         cases = read_bundle(source)

@@ -25,6 +25,7 @@ from pipeline._driver.options import (
 )
 from pipeline._driver.progress import reporter
 from pipeline._frontends.common.shapes import Dimension
+from pipeline_ir.custom_kernel import Kernel, Kernels
 
 
 def compile(
@@ -42,6 +43,7 @@ def compile(
     quantize: Quantize | None = None,
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass | str] = DEFAULT_PASSES,
+    kernels: Sequence[Kernel] = (),
     disable: Sequence[str] = (),
     hooks: Mapping[str, Hook] | None = None,
     progress: bool | Progress = False,
@@ -73,6 +75,7 @@ def compile(
         quantize: "int4" or "int8" rounds a language model's float weights.
         tuning: The file that `pipeline tune` wrote: by default the user's own, or none if false.
         passes: The passes of the `optimized` phase, or their names, as in "fold-qdq{requantize=false}".
+        kernels: Kernels of your own, for opaque ops.
         disable: The names of rewrites, or of optional passes of the back end, to leave out.
         hooks: By pass or phase, a function that is given the module after it, and may change it in place.
         progress: True shows progress on standard error. A function is instead called with what is being
@@ -91,6 +94,7 @@ def compile(
         quantize,
         tuning,
         passes,
+        kernels,
         disable,
         hooks,
     )
@@ -114,6 +118,7 @@ def lower(
     quantize: Quantize | None = None,
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass | str] = DEFAULT_PASSES,
+    kernels: Sequence[Kernel] = (),
     disable: Sequence[str] = (),
     hooks: Mapping[str, Hook] | None = None,
     progress: bool | Progress = False,
@@ -136,6 +141,7 @@ def lower(
         quantize,
         tuning,
         passes,
+        kernels,
         disable,
         hooks,
     )
@@ -156,6 +162,7 @@ def options_of(
     quantize: Quantize | None,
     tuning: bool | str | os.PathLike[str],
     passes: Sequence[Pass | str],
+    kernels: Sequence[Kernel],
     disable: Sequence[str],
     hooks: Mapping[str, Hook] | None,
 ) -> Options:
@@ -170,6 +177,7 @@ def options_of(
         precision=precision,
         tuning=tuning,
         passes=Registry().resolve(passes),
+        kernels=Kernels(kernels),
         hooks=hooks or {},
         context=context,
         quantize=quantize,

@@ -12,6 +12,7 @@ from pipeline_errors import UsageError
 if TYPE_CHECKING:
     from dialect_passes import Pass
     from pipeline._reference.model import ReferenceModel
+    from pipeline_ir.custom_kernel import Kernel
 
 REFERENCE = "reference"
 MODEL_SUFFIXES = (".mlir", ".mlirbc", ".pt2", ".onnx", ".tflite", ".gguf")
@@ -20,7 +21,9 @@ _Passes = Sequence["Pass | str"]
 
 
 @overload
-def load(source: Any, device: Literal["reference"], *, passes: _Passes = ()) -> "ReferenceModel": ...
+def load(
+    source: Any, device: Literal["reference"], *, passes: _Passes = (), kernels: Sequence["Kernel"] = ()
+) -> "ReferenceModel": ...
 @overload
 def load(
     source: Any, device: int | str | runtime.Device | None = None, *, cache: _Cache = True
@@ -31,6 +34,7 @@ def load(
     *,
     cache: _Cache = True,
     passes: _Passes = (),
+    kernels: Sequence["Kernel"] = (),
 ) -> Any:
     """Puts an artifact, or the file that holds one, on a Vulkan device. The result is called like a function.
 
@@ -40,10 +44,11 @@ def load(
             the CPU. By default the best Vulkan device; it is an error if there is none.
         cache: The folder that keeps the driver's compiled kernels: by default the user's, or none if false.
         passes: For the reference, the passes of the plugins that know the model's opaque ops.
+        kernels: For the reference, the kernels whose numpy functions compute such ops.
     """
     if device != REFERENCE:
-        if passes:
-            raise UsageError("an artifact is already compiled: give the passes to pipeline.compile")
+        if passes or kernels:
+            raise UsageError("an artifact is already compiled: give passes and kernels to pipeline.compile")
         if is_model_file(source):
             raise UsageError(f"{source} is a model, not an artifact: pass it to pipeline.compile first")
         return runtime.load(source, device, cache=cache)
@@ -52,9 +57,10 @@ def load(
     from pipeline._driver.compilation import Compilation
     from pipeline._driver.options import Options
     from pipeline._reference.model import ReferenceModel
+    from pipeline_ir.custom_kernel import Kernels
 
-    options = Options(passes=Registry().resolve(passes))
-    return ReferenceModel(Compilation(source, options).imported_for_reference())
+    options = Options(passes=Registry().resolve(passes), kernels=Kernels(kernels))
+    return ReferenceModel(Compilation(source, options).imported_for_reference(), options.kernels)
 
 
 def is_model_file(source: object) -> bool:

@@ -10,6 +10,7 @@ from torch_mlir import ir
 from dialect_passes import DEFAULT_PASSES, Pass
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline_errors import UsageError
+from pipeline_ir.custom_kernel import Kernels
 
 if TYPE_CHECKING:
     from pipeline_kernels import Target
@@ -50,6 +51,7 @@ class Options:
     precision: Precision | None = None
     tuning: bool | str | os.PathLike[str] = True
     passes: Sequence[Pass] = DEFAULT_PASSES
+    kernels: Kernels = field(default_factory=Kernels)
     hooks: Mapping[str, Hook] = field(default_factory=dict)
     # The names of optional back-end passes to leave out.
     disabled: frozenset[str] = frozenset()

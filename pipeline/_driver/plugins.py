@@ -6,6 +6,7 @@ from dataclasses import replace
 from torch_mlir import ir
 
 from dialect_passes import PASSES, Pass, Remark, apply_passes, lower_opaque_ops
+from pipeline._driver.kernel_shapes import size_results
 from pipeline._driver.options import Options
 from pipeline._frontends import import_mlir, lower_with_ranges
 from pipeline._tensor_ops.measured import bounding
@@ -24,10 +25,11 @@ def claims_of(options: Options, remarks: list[Remark], *, is_emitted: bool) -> C
         remarks.extend(
             fired := [remark for remark in lower_opaque_ops(module, passes, picks) if remark.fired]
         )
-        return bool(fired)
+        return bool(fired) or size_results(filter(picks, opaque_ops(module.operation)), options.kernels)
 
     return Claims(
-        frozenset(root for pass_ in passes for pattern in pass_.patterns for root in pattern.roots),
+        options.kernels.names
+        | {root for pass_ in passes for pattern in pass_.patterns for root in pattern.roots},
         is_open=is_emitted or bool(options.hooks) or any(map(_has_own_run, passes)),
         lower=lower,
         lower_with_ranges=lower_with_ranges,

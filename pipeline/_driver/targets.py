@@ -41,6 +41,7 @@ def kernel_options(options: Options, recorded: Target | None = None) -> KernelOp
         precision=options.precision or "f32",
         tuning=_tuned_configurations(options, named),
         disabled=options.disabled,
+        kernels=options.kernels,
     )
 
 

@@ -17,6 +17,7 @@ from dialect_passes import lower_quant
 from pipeline._reference.arrays import ArrayType
 from pipeline._reference.branches import Branches
 from pipeline._reference.control import Control, control_of
+from pipeline._reference.custom_ops import custom_action, refuse_ops_without_reference
 from pipeline._reference.jit import Jit
 from pipeline._reference.outline import inputs_of
 from pipeline_errors import InputError
@@ -26,7 +27,7 @@ from pipeline_ir.control import CONTROL_OPS, blocks_of, function_of
 from pipeline_ir.dtypes import Array
 from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import describe_location
-from pipeline_ir.opaque import opaque_ops, refuse_opaque_ops
+from pipeline_ir.opaque import is_opaque
 from pipeline_ir.ranges import sizes_argument
 from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import body_of, captured_values, symbol_name
@@ -80,7 +81,7 @@ class Reference:
     def __init__(self, module: ir.Module, jit: Jit | None = None) -> None:
         jit = jit or Jit()
         with module.context, ir.Location.unknown():
-            refuse_opaque_ops(opaque_ops(module.operation))
+            refuse_ops_without_reference(module, jit.kernels)
             lowered = clone_module(module)
             lower_quant(lowered)
             self._entry_points = [symbol_name(function) for function in entry_points(lowered)]
@@ -188,6 +189,8 @@ def _action(op: ir.Operation, jit: Jit) -> tuple[str | _Nested | _Compute, list[
         return _Nested(control_of(op), regions, len(op.operands)), [*op.operands, *captured]
     if op.name == "func.call":
         return op.attributes["callee"].value, list(op.operands)
+    if is_opaque(op) and (kernel := jit.kernels.get(op.name)):
+        return custom_action(op, kernel), list(op.operands)
     results = [ArrayType.of(result.type) for result in op.results]
     if op.name == "arith.constant":
         constant = read_attribute(op.attributes["value"])

@@ -18,6 +18,7 @@ from pipeline._reference.runtime_checks import add_runtime_checks
 from pipeline_errors import CompileError, InputError
 from pipeline_ir.accumulators import widen_accumulators
 from pipeline_ir.build import apply, convert
+from pipeline_ir.custom_kernel import Kernels
 from pipeline_ir.dtypes import Array
 from pipeline_ir.editing import replace_op
 from pipeline_ir.traversal import nested_ops, symbol_name
@@ -58,9 +59,10 @@ class Routine:
 
 
 class Jit:
-    """Compiles each distinct op once."""
+    """Compiles each distinct op once. An opaque op takes the reference of one of the `kernels` instead."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernels: Kernels | None = None) -> None:
+        self.kernels = kernels or Kernels()
         self._routines: dict[str, Routine] = {}
         self._pending: dict[str, tuple[Routine, ir.Operation]] = {}
         self._module: ir.Module

@@ -9,16 +9,18 @@ from torch_mlir import ir
 from pipeline._artifact.manifest import EntryPoint, Span, TensorInfo
 from pipeline._reference.evaluator import Reference
 from pipeline._reference.interface import Interface, read_interfaces
+from pipeline._reference.jit import Jit
 from pipeline._runtime.base_model import BaseModel
 from pipeline._runtime.signature import Argument
+from pipeline_ir.custom_kernel import Kernels
 from pipeline_ir.dtypes import Array
 
 
 class ReferenceModel(BaseModel):
     """A model on the CPU, called as `Model` is. Its "device" tensors are numpy arrays."""
 
-    def __init__(self, module: ir.Module) -> None:
-        self._start(Reference(module), read_interfaces(module))
+    def __init__(self, module: ir.Module, kernels: Kernels | None = None) -> None:
+        self._start(Reference(module, Jit(kernels)), read_interfaces(module))
 
     def _start(self, reference: Reference, interfaces: Mapping[str, Interface]) -> None:
         self._reference, self._interfaces = reference, interfaces

@@ -207,6 +207,15 @@ PADDED = Attribute(
     "Some axes of this opaque op's tensors have a range of sizes, and end in padding that may hold anything.",
     forms.FLAG,
 )
+SPIRV = Attribute(
+    "pipeline.spirv", ("*",), "From `normalize` on, the words of this opaque op's own kernel.", forms.WORDS
+)
+GRID = Attribute(
+    "pipeline.grid",
+    ("*",),
+    "The workgroups that run that kernel, along each axis.",
+    forms.row("three counts, each 1 or more", forms.as_tuple, *[forms.integer(1)] * 3),
+)
 
 # A compilation
 
@@ -325,7 +334,7 @@ SPAN = Attribute(
 SHADER = Attribute(
     "pipeline.shader",
     (FUNCTION, "scf.*"),
-    "For each variant, its `spirv.module`.",
+    "For each variant, its `spirv.module` or `gpu.binary`.",
     forms.one_or_more(forms.REFERENCE),
 )
 MERGED = Attribute(
@@ -334,7 +343,9 @@ MERGED = Attribute(
     "It runs inside one shader, of one workgroup, and a launch takes up to so many steps.",
     forms.record(Merged),
 )
-LAUNCH = Attribute("pipeline.launch", ("spirv.module",), "How the shader runs.", forms.record(Launch))
+LAUNCH = Attribute(
+    "pipeline.launch", ("spirv.module", "gpu.binary"), "How the shader runs.", forms.record(Launch)
+)
 
 # Memory
 

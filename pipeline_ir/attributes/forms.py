@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from torch_mlir import ir
 
+from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.sizes import Dim, Symbol, Symbols, parse_size, size_text
 from pipeline_ir.spelling import no_such
 
@@ -73,6 +75,17 @@ def _read_elements(attribute: ir.Attribute, _: Symbols) -> ir.Attribute:
 
 
 ELEMENTS: Form[ir.Attribute] = Form("dense elements", lambda value: value, _read_elements)
+
+
+def _read_words(attribute: ir.Attribute, _: Symbols) -> bytes:
+    if not isinstance(attribute, ir.DenseElementsAttr) or str(attribute.type.element_type) != "i32":
+        raise ValueError("expected dense elements of i32")
+    return read_attribute(attribute).tobytes()
+
+
+WORDS: Form[bytes] = Form(
+    "dense elements of i32", lambda data: make_attribute(np.frombuffer(data, np.int32)), _read_words
+)
 
 
 def text(description: str, parse: Callable[[str, Symbols], T], write: Callable[[T], str] = str) -> Form[T]:

@@ -13,6 +13,7 @@ from pipeline_ir.layout import BINDING_ALIGNMENT, VECTOR_BYTES, round_up
 from pipeline_ir.locations import describe_location
 from pipeline_ir.remembering import remembered_of_bodies
 from pipeline_ir.traversal import arguments_of, body_of, producer, returned_values, symbol_name
+from pipeline_kernels._analysis.custom import custom_op, is_custom_dispatch
 from pipeline_kernels._analysis.ops import UPDATES
 from pipeline_kernels._targets import Target
 
@@ -65,6 +66,8 @@ def bind(
     function: ir.Operation, placements: Sequence[Placement], target: Target
 ) -> tuple[list[BoundRange], list[BindingOffset]]:
     """A binding for each tensor, so that layers share shaders. Past the limit, neighbours are merged."""
+    if is_custom_dispatch(function):
+        return _bind_custom(function, placements), []
     tensors = [
         _narrowed(tensor, function, n, placement, target.max_buffer_bytes)
         for n, (tensor, placement) in enumerate(zip(ranges_of(function, placements), placements, strict=True))
@@ -78,6 +81,12 @@ def bind(
         BindingOffset(bindings.index(binding_of[tensor]), placement.offset - binding_of[tensor].start)
         for tensor, placement in zip(tensors, placements, strict=True)
     ]
+
+
+def _bind_custom(function: ir.Operation, placements: Sequence[Placement]) -> list[BoundRange]:
+    """The op's operands and then its results, though one argument may be two operands, or none."""
+    tensors, op = ranges_of(function, placements), custom_op(function)
+    return [*(tensors[operand.arg_number] for operand in op.operands), *tensors[-len(op.results) :]]
 
 
 def span_of(function: ir.Operation, position: int) -> range | None:

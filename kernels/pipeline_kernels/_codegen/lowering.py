@@ -15,10 +15,8 @@ from pipeline_kernels._codegen.atomics import finish_atomic
 from pipeline_kernels._codegen.no_contraction import allow_merging
 from pipeline_kernels._codegen.registers import OpsByName, Reg, RegisterBuilder
 
-_PIPELINE = (
-    "builtin.module(gpu.module(convert-math-to-spirv), convert-gpu-to-spirv,"
-    " spirv.module(spirv-lower-abi-attrs, spirv-update-vce))"
-)
+FINISH_SPIRV = "spirv.module(spirv-lower-abi-attrs, spirv-update-vce)"
+TO_SPIRV = f"gpu.module(convert-math-to-spirv), convert-gpu-to-spirv, {FINISH_SPIRV}"
 
 
 class _Feature(NamedTuple):
@@ -35,6 +33,7 @@ _CONTROLS = "SPV_KHR_float_controls"
 _ROUNDED_HALVES = (("RoundingModeRTE", 16), ("RoundingModeRTE", 32), ("SignedZeroInfNanPreserve", 16))
 _FEATURES = {
     "subgroup_shuffle": _Feature(("GroupNonUniformShuffle",)),
+    "subgroup_arithmetic": _Feature(("GroupNonUniformArithmetic",)),
     "long_loops": _Feature(),
     "exact_division": _Feature(),
     "matrix_attention": _Feature(),
@@ -52,6 +51,8 @@ _FEATURES = {
     "cooperative_matrix": _Feature(("CooperativeMatrixKHR", "GroupNonUniform"), "SPV_KHR_cooperative_matrix"),
     "vulkan_memory_model": _Feature(("VulkanMemoryModel",), "SPV_KHR_vulkan_memory_model"),
 }
+_STORAGE_BUFFERS = "SPV_KHR_storage_buffer_storage_class"
+EXTENSIONS = frozenset({_STORAGE_BUFFERS, *(x.extension for x in _FEATURES.values() if x.extension)})
 _DOT = "packed_dot"
 _ACCESSES = {
     "spirv.Load": "memory_access",
@@ -120,11 +121,11 @@ def lower(
     function.attributes["spirv.entry_point_abi"] = ir.Attribute.parse(
         f"#spirv.entry_point_abi<workgroup_size = [{workgroup}, 1, 1]>"
     )
-    function.parent.attributes["spirv.target_env"] = _environment(features)
+    function.parent.attributes["spirv.target_env"] = environment(features)
     allow_merging(made)
     if "preserve_infinity" not in features:
         infinities.hide_infinities(function, made)
-    passes = PassManager.parse(_PIPELINE)
+    passes = PassManager.parse(f"builtin.module({TO_SPIRV})")
     # The driver verifies the finished shader. What stands in for an op on matrices is not valid before that.
     passes.enable_verifier(False)
     passes.run(module.operation)
@@ -141,16 +142,29 @@ def lower(
     return shader
 
 
+def binary_op(code: bytes) -> ir.Operation:
+    """A shader that is already serialized."""
+    objects = ir.ArrayAttr.get(
+        [gpu.ObjectAttr.get(environment([]), gpu.CompilationTarget.Binary.value, code)]
+    )
+    handler = ir.Attribute.parse("#gpu.select_object")
+    return ir.Operation.create(
+        "gpu.binary", attributes={"objects": objects, "offloadingHandler": handler}, ip=False
+    )
+
+
 def serialize(shader: ir.Operation) -> bytes:
+    if shader.name == "gpu.binary":
+        return bytes(gpu.ObjectAttr(shader.attributes["objects"][0]).object)
     with shader.context, ir.Location.unknown():
         module = ir.Module.create()
         block = _gpu_module(module)
         shader.clone(ir.InsertionPoint(block))
-        block.owner.attributes["targets"] = ir.ArrayAttr.get([_environment([])])
+        block.owner.attributes["targets"] = ir.ArrayAttr.get([environment([])])
         passes = PassManager.parse("builtin.module(gpu-module-to-binary)")
         passes.enable_verifier(False)
         passes.run(module.operation)
-        return bytes(gpu.ObjectAttr(module.body.operations[0].attributes["objects"][0]).object)
+        return serialize(module.body.operations[0].operation)
 
 
 def _gpu_module(module: ir.Module) -> ir.Block:
@@ -168,12 +182,12 @@ def _requirements(features: Sequence[str], version: str) -> ir.Attribute:
         "Shader",
         *(name for feature in used for name in (*feature.capabilities, *dict(feature.modes))),
     ]
-    extensions = ["SPV_KHR_storage_buffer_storage_class", *(x.extension for x in used if x.extension)]
+    extensions = [_STORAGE_BUFFERS, *(x.extension for x in used if x.extension)]
     lists = ", ".join(f"[{', '.join(dict.fromkeys(names))}]" for names in (capabilities, extensions))
     return ir.Attribute.parse(f"#spirv.vce<v{version}, {lists}>")
 
 
-def _environment(features: Sequence[str]) -> ir.Attribute:
+def environment(features: Sequence[str]) -> ir.Attribute:
     # MLIR allows cooperative matrices only in a newer version than Vulkan asks for.
     requirements = _requirements(features, "1.6" if "cooperative_matrix" in features else "1.3")
     return ir.Attribute.parse(f"#spirv.target_env<{requirements}, #spirv.resource_limits<>>")

@@ -20,6 +20,7 @@ from pipeline_ir.traversal import (
 from pipeline_ir.values import is_tensor
 from pipeline_kernels._analysis.bindings import placements_of, updated_arguments
 from pipeline_kernels._analysis.control import Control
+from pipeline_kernels._analysis.custom import is_custom
 from pipeline_kernels._analysis.variants import variants_of
 from pipeline_kernels._kernels.attention.config import AttentionConfig
 from pipeline_kernels._kernels.depthwise.tiled import DepthwiseConfig
@@ -53,6 +54,13 @@ def call_problems(module: ir.Module) -> Iterator[str]:
         if not all(map(producer, returned_values(dispatch))):
             reason = "a dispatch computes each of its results, and returns no argument"
             yield _at(dispatch, f"{reason}. {_BEFORE_FUSE}")
+        ops = top_level_ops(dispatch)
+        if any(
+            is_custom(op) and (ops != [op] or list(op.results) != returned_values(dispatch)) for op in ops
+        ):
+            yield _at(
+                dispatch, f"a custom op is alone in its dispatch, which returns its results. {_BEFORE_FUSE}"
+            )
     callee_of = callees(functions_by_name(module))
     for entry in graphs(module):
         yield from _ownership_problems(entry)

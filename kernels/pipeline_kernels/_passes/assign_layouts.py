@@ -41,16 +41,16 @@ def assign_layouts(module: ir.Module, options: KernelOptions) -> None:
         preferences_of = cache(partial(Preferences.of, target=options.target))
         for entry in graphs(module):
             preferences = [(call, preferences_of(callee_of(call))) for call in calls_in(entry)]
-            orders = _axis_orders(entry, preferences, always_row_major(entry, callee_of))
-            set_layouts(_tiled_weights(preferences) | orders)
+            fixed = always_row_major(entry, callee_of)
+            set_layouts(_tiled_weights(preferences, fixed) | _axis_orders(entry, preferences, fixed))
 
 
-def _tiled_weights(preferences: _ByCall) -> dict[ir.Value, Layout]:
+def _tiled_weights(preferences: _ByCall, fixed: set[ir.Value]) -> dict[ir.Value, Layout]:
     """The first reader of a weight decides."""
     layouts: dict[ir.Value, Layout] = {}
     for call, wanted in preferences:
         for position, layout in wanted.weights.items():
-            if is_stored_constant(producer(call.operands[position])):
+            if is_stored_constant(producer(call.operands[position])) and call.operands[position] not in fixed:
                 layouts.setdefault(call.operands[position], layout)
     return layouts
 

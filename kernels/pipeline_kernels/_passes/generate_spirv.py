@@ -2,12 +2,13 @@
 
 import zlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.attributes import LAUNCH, MERGED, SHADER
+from pipeline_ir.attributes import LAUNCH, MERGED, SHADER, SPIRV
 from pipeline_ir.attributes.records import Launch, Placement
 from pipeline_ir.control import function_of
 from pipeline_ir.layout import Layout
@@ -17,10 +18,12 @@ from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import size_text
 from pipeline_ir.traversal import body_of, symbol_name
 from pipeline_kernels._analysis.bindings import BindingOffset, bind, placements_of
+from pipeline_kernels._analysis.custom import custom_op, is_custom_dispatch
 from pipeline_kernels._analysis.variants import variants_of
 from pipeline_kernels._codegen.kernel import Kernel
-from pipeline_kernels._codegen.lowering import lower, new_kernel_module
+from pipeline_kernels._codegen.lowering import binary_op, lower, new_kernel_module
 from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.custom.launch import launch_of
 from pipeline_kernels._kernels.selection import configs_of
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import dispatch_functions
@@ -45,7 +48,10 @@ def generate_spirv(module: ir.Module, options: KernelOptions) -> None:
             keys = shader_keys(function, placements, options.target)
             for key in (key for key in keys if key not in shaders):
                 try:
-                    shader = _generate(function, placements, key, options.target)
+                    if is_custom_dispatch(function):
+                        shader = _adopt(function, key, options.target)
+                    else:
+                        shader = _generate(function, placements, key, options.target)
                 except CompileError as error:
                     raise CompileError(f"{describe_location(function.location)}: {error}") from None
                 shaders[key] = f"kernel.{len(shaders)}"
@@ -96,6 +102,14 @@ def _generate_merged(contents: Contents, target: Target, name: str) -> None:
     LAUNCH.set(code, launch)
     function_of(op).block.append(code)
     SHADER.set(op, (name,))
+
+
+def _adopt(function: ir.Operation, key: ShaderKey, target: Target) -> ir.Operation:
+    """Adds a plugin's code beside the function, as a `gpu.binary`."""
+    launch = replace(launch_of(op := custom_op(function), target), source=checksum(key))
+    LAUNCH.set(shader := binary_op(SPIRV.of(op)), launch)
+    function.block.append(shader)
+    return shader
 
 
 def _generate(

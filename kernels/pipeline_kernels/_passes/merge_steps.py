@@ -11,6 +11,7 @@ from pipeline_ir.signature import entry_points
 from pipeline_ir.traversal import functions_by_name, nested_ops, returned_values, top_level_ops
 from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.control import Control, controls_among
+from pipeline_kernels._analysis.custom import is_custom_dispatch
 from pipeline_kernels._analysis.ops import reduction_of, written_value
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import Callees, callees
@@ -74,6 +75,8 @@ def _allocation(module: ir.Module, number: int) -> Allocation:
 def _is_small(contents: Contents) -> bool:
     """Nothing in it needs the host, and no loop in it has a length that only the data gives."""
     dispatches = list(map(contents.callee_of, contents.calls))
+    if any(map(is_custom_dispatch, dispatches)):
+        return False
     if any(control.is_loop for control in controls_among(contents.ops)) or any(
         map(MEASURES.is_on, contents.calls)
     ):

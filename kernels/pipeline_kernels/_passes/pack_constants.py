@@ -19,6 +19,7 @@ from pipeline_ir.editing import replacing
 from pipeline_ir.traversal import top_level_ops, users
 from pipeline_ir.values import shape_of, size_of, type_of
 from pipeline_ir.weight_format import stored_code
+from pipeline_kernels._analysis.custom import is_custom
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.constants import is_stored_constant
 from pipeline_kernels._passes.common.definition import module_pass
@@ -44,7 +45,8 @@ def pack_constants(module: ir.Module, options: KernelOptions) -> None:
 
 def _tables(function: ir.Operation) -> list[ir.Operation]:
     """The constants whose format is ours to choose."""
-    return [op for op in top_level_ops(function) if is_stored_constant(op) and not stored_code(op)]
+    constants = (op for op in top_level_ops(function) if is_stored_constant(op) and not stored_code(op))
+    return [op for op in constants if not any(map(is_custom, users(op.result)))]
 
 
 def _pack_small_codes(function: ir.Operation) -> None:

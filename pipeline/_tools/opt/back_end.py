@@ -8,8 +8,10 @@ from pipeline._driver.targets import kernel_options
 from pipeline._driver.unit import settled_precision
 from pipeline._frontends.mlir.legality import check_legal
 from pipeline._frontends.mlir.static_shapes import dynamic_entry_points
+from pipeline._tensor_ops.opaque import Claims, claiming
 from pipeline._tools.opt.flags import OptFlags
 from pipeline_errors import UsageError
+from pipeline_ir.custom_kernel import Kernels
 from pipeline_ir.traversal import nested_ops
 from pipeline_kernels import BACKEND_PASSES, BackendPass
 
@@ -17,8 +19,8 @@ BY_NAME = {backend_pass.name: backend_pass for backend_pass in BACKEND_PASSES}
 
 
 class BackEnd:
-    def __init__(self, flags: OptFlags) -> None:
-        self._flags = flags
+    def __init__(self, flags: OptFlags, kernels: Kernels) -> None:
+        self._flags, self._kernels = flags, kernels
         # Unlike `compile`, it takes nothing from this machine, so that a test gives the same IR on all.
         self._options = kernel_options(Options(target=flags.target or "portable", tuning=False))
 
@@ -33,7 +35,8 @@ class BackEnd:
         recorded = pipeline_kernels.recorded_target(module)
         target = self._flags.target or ("auto" if recorded else "portable")
         precision = settled_precision(module, self._flags.precision)
-        self._options = kernel_options(Options(target=target, precision=precision, tuning=False), recorded)
+        options = Options(target=target, precision=precision, tuning=False, kernels=self._kernels)
+        self._options = kernel_options(options, recorded)
         pipeline_kernels.accept_edits(module, self._options)
         missing = BACKEND_PASSES[len(done) : BACKEND_PASSES.index(backend_pass)]
         # To name the passes around an optional one is to leave it out.
@@ -56,5 +59,7 @@ def _to_plain_linalg(module: ir.Module) -> list[str]:
         raise UsageError(
             "the back end needs sizes for each `?`: start from `pipeline compile --shape ... --emit linalg`"
         )
-    check_legal(module)
+    # `normalize` refuses the opaque ops that have no kernel.
+    with claiming(Claims(is_open=True)):
+        check_legal(module)
     return ["lower-quant"] * ("quant" in dialects)

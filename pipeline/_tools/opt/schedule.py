@@ -17,6 +17,7 @@ from pipeline._tools.opt.diagnostics import Diagnostic
 from pipeline._tools.opt.flags import OptFlags
 from pipeline_errors import UsageError
 from pipeline_ir.context import importing
+from pipeline_ir.custom_kernel import Kernels
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import is_used, nested_ops, producer
 from pipeline_ir.verifier import verify_attributes
@@ -65,7 +66,7 @@ class Schedule:
     def _back_end(self) -> "BackEnd":
         from pipeline._tools.opt.back_end import BackEnd
 
-        return BackEnd(self._flags)
+        return BackEnd(self._flags, Kernels(self._registry.kernels))
 
     def passes_for(self, module: ir.Module) -> Iterator[ScheduledPass]:
         """The caller runs each before it asks for the next, since the IR decides what must come first."""

@@ -22,6 +22,7 @@ from pipeline._driver.progress import reporter
 from pipeline._tools.verify.findings import Verification
 from pipeline._tools.verify.verifier import check_steps
 from pipeline.runtime import Device
+from pipeline_ir.custom_kernel import Kernel
 
 
 def verify(
@@ -43,6 +44,7 @@ def verify(
     quantize: Quantize | None = None,
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass | str] = DEFAULT_PASSES,
+    kernels: Sequence[Kernel] = (),
     disable: Sequence[str] = (),
     hooks: Mapping[str, Hook] | None = None,
     progress: bool | Progress = False,
@@ -71,6 +73,7 @@ def verify(
         quantize,
         tuning,
         passes,
+        kernels,
         disable,
         hooks,
     )

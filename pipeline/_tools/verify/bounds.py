@@ -10,6 +10,8 @@ from torch_mlir import ir
 
 from pipeline_ir.casts import Rounding
 from pipeline_ir.dtypes import Array, dtype_of
+from pipeline_ir.opaque import element_types, is_opaque
+from pipeline_ir.quantization import is_quantized
 from pipeline_ir.traversal import nested_ops
 
 # By the precision that was compiled for.
@@ -91,9 +93,8 @@ def model_bounds(module: ir.Module, precision: str) -> Bounds:
     if not _inexact(ops):
         return EXACT
     names = {op.name for op in ops}
-    of_codes = max(
-        _DYNAMIC_CODES_ERROR * bool(ROUNDINGS & names), _STATIC_CODES_ERROR * ("quant.qcast" in names)
-    )
+    has_codes = "quant.qcast" in names or any(map(is_quantized, _opaque_results(ops)))
+    of_codes = max(_DYNAMIC_CODES_ERROR * bool(ROUNDINGS & names), _STATIC_CODES_ERROR * has_codes)
     error = max(_float_error(ops, precision), of_codes)
     return Bounds(error, codes=None, unsigned=True, has_ties=error > _FLOAT_ERRORS[precision])
 
@@ -109,9 +110,22 @@ def _inexact(ops: Iterable[ir.Operation]) -> list[ir.Operation]:
         op
         for op in ops
         if op.name == "linalg.softmax"
+        or _may_round(op)
         or (op.name.startswith("math.") and op.name not in _EXACT_MATH)
         or (op.name in _FLOAT_ARITHMETIC and not _is_quantization_step(op))
     ]
+
+
+def _may_round(op: ir.Operation) -> bool:
+    """Whether it is an opaque op on floats, or on codes that stand for them."""
+    if not is_opaque(op):
+        return False
+    operands, results = element_types(op)
+    return any(isinstance(x, ir.FloatType) or is_quantized(x) for x in (*operands, *results))
+
+
+def _opaque_results(ops: Iterable[ir.Operation]) -> list[ir.Type]:
+    return [element for op in filter(is_opaque, ops) for element in element_types(op)[1]]
 
 
 def _is_quantization_step(op: ir.Operation) -> bool:
@@ -131,6 +145,7 @@ def _float_error(ops: Sequence[ir.Operation], precision: str) -> float:
         if (op.name in _FLOAT_ARITHMETIC or op.name == "arith.truncf")
         and isinstance(op.result.type, ir.FloatType)
     }
+    rounded |= {dtype_of(element) for element in _opaque_results(ops) if isinstance(element, ir.FloatType)}
     steps = [min(4 * float(ml_dtypes.finfo(dtype).eps), _DYNAMIC_CODES_ERROR) for dtype in rounded]
     types = {str(getattr(op.results[0].type, "element_type", op.results[0].type)) for op in _inexact(ops)}
     return max([_F64_ERROR if types == {"f64"} else _FLOAT_ERRORS[precision], *steps])

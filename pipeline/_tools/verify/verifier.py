@@ -88,7 +88,7 @@ class _Verifier:
         self.findings: dict[tuple[str, str, str], Finding] = {}
         self._compilation = Compilation(source, replace(options, after_pass=self._check_pass))
         self._trials: list[Trial] = []
-        self._jit = Jit()
+        self._jit = Jit(options.kernels)
         self._module = self._compilation.imported_for_reference()
         # A transformers model under `context` has become several modules by now.
         source, self._options = self._compilation.source, replace(self._compilation.options, after_pass=None)

@@ -13,10 +13,12 @@ from pipeline_ir.sizes import Dim, maximum
 from pipeline_ir.traversal import top_level_ops
 from pipeline_kernels._analysis.attention import Attention
 from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.custom import custom_op, is_custom_dispatch
 from pipeline_kernels._analysis.variants import Variant, set_variants
 from pipeline_kernels._kernels.attention import choice as attention
 from pipeline_kernels._kernels.choice import Choice
 from pipeline_kernels._kernels.config import Config
+from pipeline_kernels._kernels.custom.launch import CustomConfig
 from pipeline_kernels._kernels.depthwise import choice as depthwise
 from pipeline_kernels._kernels.elementwise import choice as elementwise
 from pipeline_kernels._kernels.linear import choice as linear
@@ -51,6 +53,8 @@ def select_kernel(dispatch: ir.Operation, options: KernelOptions) -> None:
 
 def choose(dispatch: ir.Operation, options: KernelOptions) -> tuple[Dim, list[Choice]]:
     """The number of rows, and a choice for each part of its range, from the fewest rows on."""
+    if is_custom_dispatch(dispatch):
+        return 0, [Choice(custom_op(dispatch).name, CustomConfig())]
     contractions, symbols, target = Contraction.all_in(dispatch), symbols_in(dispatch), options.target
     if found := Attention.find(dispatch):
         rows, choose_for = found.extents[1].valid, partial(attention.choose_attention, found, options)
@@ -81,6 +85,8 @@ def configs_of(dispatch: ir.Operation) -> list[Config]:
 
 
 def _read(configuration: Configuration) -> Config:
+    if configuration.family == CustomConfig.family:
+        return CustomConfig.read(configuration)
     if configuration.family not in FAMILIES:
         raise ValueError(
             f"there is no kernel {configuration.family!r}. The kernels are {', '.join(FAMILIES)}"

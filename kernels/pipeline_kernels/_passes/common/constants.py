@@ -10,6 +10,7 @@ from pipeline_ir.structured import is_linalg, read_values
 from pipeline_ir.traversal import body_of, is_used, top_level_ops
 from pipeline_ir.values import is_tensor, size_of, type_of
 from pipeline_ir.weight_format import stored_code
+from pipeline_kernels._analysis.custom import is_custom
 from pipeline_kernels._analysis.ops import VIEWS, Generic
 
 # A result may be this much larger than what it is computed from. Tables of positions and masks fit.
@@ -50,7 +51,7 @@ def constant_derived(function: ir.Operation) -> set[ir.Value]:
         # The first operand settles it for most ops, and finding all that one reads is slow.
         if len(op.operands) and op.operands[0] not in derived and _reads_first_operand(op):
             continue
-        if op.name not in CONTROL_OPS and derived.issuperset(read_values(op)):
+        if op.name not in CONTROL_OPS and not is_custom(op) and derived.issuperset(read_values(op)):
             derived.update(op.results)
     return derived
 

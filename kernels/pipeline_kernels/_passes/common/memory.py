@@ -13,6 +13,7 @@ from pipeline_ir.traversal import arguments_of, producer, returned_values, top_l
 from pipeline_ir.values import shape_of, type_of
 from pipeline_kernels._analysis.bindings import updated_arguments
 from pipeline_kernels._analysis.control import Control, controls_among
+from pipeline_kernels._analysis.custom import is_custom_dispatch
 from pipeline_kernels._analysis.ops import concat_parts, outermost_concats
 from pipeline_kernels._passes.common.calls import Callees, calls_in, with_regions
 from pipeline_kernels._passes.common.constants import is_stored_constant
@@ -31,11 +32,13 @@ def layout_of(value: ir.Value) -> Layout:
 
 
 def always_row_major(entry: ir.Operation, callee_of: Callees) -> set[ir.Value]:
-    """What the host reads or writes, what is updated in place, and what a region takes or gives."""
+    """What the host reads or writes, what is updated in place, and all of a region's or a custom op's."""
     values = {*arguments_of(entry), *returned_values(entry)}
     for control in controls_among(top_level_ops(entry)):
         values.update(control.tensors, control.op.results)
     for call in calls_in(entry):
+        if is_custom_dispatch(callee_of(call)):
+            values.update(call.operands, call.results)
         for result, argument in updated_arguments(callee_of(call)).items():
             values.update([call.operands[argument], call.results[result]])
     return values
@@ -57,7 +60,10 @@ def take_layouts(entry: ir.Operation, callee_of: Callees) -> dict[ir.Value, Layo
     """The layout of each tensor of an entry point. It removes their record, which placements replace."""
     for value in always_row_major(entry, callee_of):
         if layout_of(value) != row_major(value):
-            reason = "arguments, results and tensors that are updated in place are always row-major"
+            reason = (
+                "arguments, results and tensors that are updated in place are always row-major, "
+                "as are those of a custom op"
+            )
             raise LAYOUT.refusal(reason, holder_of(value), value.location)
     layouts = {argument: row_major(argument) for argument in arguments_of(entry)}
     for op in reversed(top_level_ops(entry)):

@@ -2,6 +2,7 @@
 
 A tensor op is a `linalg.generic`, a view (a reshape or a static slice), a pad, a concat, or an update
 (`tensor.insert_slice` or `tensor.scatter`). Shapes are static, and bodies hold only ops that a kernel has.
+An opaque op that has a plugin's kernel stays as it is.
 `_analysis/control.py` has the form of loops and branches.
 """
 
@@ -19,6 +20,7 @@ from pipeline_ir.remembering import remembered
 from pipeline_ir.traversal import arguments_of, integers, is_used, nested_ops, returned_values
 from pipeline_ir.values import element_name, is_tensor, shape_of
 from pipeline_kernels._analysis.control import Control
+from pipeline_kernels._analysis.custom import is_custom
 from pipeline_kernels._analysis.ops import UPDATES, VIEWS, Generic
 from pipeline_kernels._codegen.elements import BODY_OPS
 from pipeline_kernels._passes.common.calls import callee_name
@@ -43,7 +45,7 @@ def op_problems(ops: Iterable[ir.Operation]) -> list[str]:
     """Why some of a function's top-level ops are not in normal form."""
     reasons = []
     for top in ops:
-        if is_outlined(top):
+        if is_outlined(top) or is_custom(top):
             continue
         for op in nested_ops(top):
             if op.name == "affine.apply" and not _is_linear(op.attributes["map"].value.results[0]):

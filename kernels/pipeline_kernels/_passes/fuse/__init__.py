@@ -10,6 +10,7 @@ from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.fuse.concats import place_concats, split_long_concats
+from pipeline_kernels._passes.fuse.custom_ops import store_custom_tensors
 from pipeline_kernels._passes.fuse.groups import Graph, Group, grow_groups
 from pipeline_kernels._passes.fuse.merging import merge_groups
 from pipeline_kernels._passes.fuse.outline import outline
@@ -28,7 +29,9 @@ def fuse(module: ir.Module, options: KernelOptions) -> None:
     names = (name for number in itertools.count() if (name := f"dispatch_{number}") not in taken)
     for entry in graphs(module):
         note_valid_updates(entry)
-        graph = Graph(entry, split_long_concats(entry) + separate_storage(entry))
+        graph = Graph(
+            entry, split_long_concats(entry) + store_custom_tensors(entry) + separate_storage(entry)
+        )
         with unchanging():
             outline(graph, _groups(graph, options), names)
 

@@ -11,6 +11,7 @@ from pipeline_ir.remembering import forget_ops
 from pipeline_ir.traversal import producer, returned_values, top_level_ops
 from pipeline_ir.values import size_of
 from pipeline_kernels._analysis.contraction import Contraction
+from pipeline_kernels._analysis.custom import is_custom
 from pipeline_kernels._analysis.ops import UPDATES, concat_parts, reduction_of
 from pipeline_kernels._passes.common.constants import constant_derived
 from pipeline_kernels._passes.common.editing import copy
@@ -18,8 +19,6 @@ from pipeline_kernels._passes.fuse.groups import Graph
 
 # A kernel has a branch for each part, and a driver's time to compile it grows faster than their number.
 _MOST_PARTS = 32
-# What these read and write lies by itself, row-major.
-_PINNING = (*UPDATES, *CONTROL_OPS)
 
 
 def split_long_concats(function: ir.Operation) -> list[ir.Value]:
@@ -45,15 +44,13 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
 
     def is_movable(value: ir.Value) -> bool:
         op = producer(value)
-        is_pinned = op is None or op.name in _PINNING or value in taken or value in constants
-        return not is_pinned and not any(reader.name in _PINNING for reader in graph.readers(value))
+        is_pinned = op is None or _pins(op) or value in taken or value in constants
+        return not is_pinned and not any(map(_pins, graph.readers(value)))
 
     concats = (op for op in graph.ops if op.name == "tensor.concat" and op not in graph.group_of)
     for op in (op for op in concats if op.result not in constants):
         parts = [value for value, _ in concat_parts(op)[1]]
-        if len(parts) < len(op.operands) or any(
-            reader.name in _PINNING for reader in graph.readers(op.result)
-        ):
+        if len(parts) < len(op.operands) or any(map(_pins, graph.readers(op.result))):
             continue
         in_place = [
             is_movable(x) and (producer(x) in graph.group_of or (x in graph.stored and producer(x, op.name)))
@@ -73,6 +70,11 @@ def place_concats(graph: Graph) -> list[ir.Operation]:
         forget_ops()
         graph.read_ops()
     return placed
+
+
+def _pins(op: ir.Operation) -> bool:
+    """Whether what it reads and writes lies by itself, row-major."""
+    return op.name in (*UPDATES, *CONTROL_OPS) or is_custom(op)
 
 
 def _is_read_once(graph: Graph, value: ir.Value) -> bool:

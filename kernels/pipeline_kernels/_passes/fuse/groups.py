@@ -19,6 +19,7 @@ from pipeline_kernels._analysis.blocks import BLOCK, LEAST_SHARE
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.control import stretches
+from pipeline_kernels._analysis.custom import is_custom
 from pipeline_kernels._analysis.epilogue import Epilogue
 from pipeline_kernels._analysis.index import variable
 from pipeline_kernels._analysis.masks import is_masked
@@ -50,6 +51,11 @@ class Group:
     @property
     def kept(self) -> str | None:
         return KEPT.get(self.last)
+
+    @property
+    def is_closed(self) -> bool:
+        """Whether no other group may join it."""
+        return bool(self.kept) or is_custom(self.members[0])
 
     @property
     def contractions(self) -> list[Contraction]:
@@ -249,7 +255,7 @@ def _followers(graph: Graph, members: list[ir.Operation], reach: _Tile | _Row) -
     )
     while queue and (rank := heapq.heappop(queue)) < len(graph.ops) and len(members) < _MAX_MEMBERS:
         op = graph.ops[rank]
-        if graph.stretch[op] != graph.stretch[anchor]:
+        if graph.stretch[op] != graph.stretch[anchor] or is_custom(op):
             return
         if op in members or not (reach.leads_to(op) or op in reach.siblings):
             continue

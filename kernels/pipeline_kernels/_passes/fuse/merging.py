@@ -46,7 +46,7 @@ def _kind(graph: Graph, group: Group, target: Target) -> Hashable:
     if reductions := group.reductions:
         is_by_rows = group.has_prologue and all(reduction.is_order_free for reduction in reductions)
         return ("rows", reductions[0].reduced_size) if is_by_rows else None
-    if group.kept:
+    if group.is_closed:
         return None
     if group.updates:
         return "updates"

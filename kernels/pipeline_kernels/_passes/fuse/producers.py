@@ -85,7 +85,7 @@ def _reads(op: ir.Operation) -> list[tuple[ir.Value, object, float]]:
     """For each read: the value, a key (None if indexed like the result), and the reads per element."""
     generic = Generic.of(op)
     if generic is None:
-        steps = size_of(op.operands[0] if op.name in UPDATES else op.result)
+        steps = size_of(op.operands[0] if op.name in UPDATES else op.results[0])
         is_concat = op.name == "tensor.concat"
         return [(value, op, 1 if is_concat else steps / max(size_of(value), 1)) for value in read_values(op)]
     if ROLE.get(op) == Role.PADDED_CHANNELS:

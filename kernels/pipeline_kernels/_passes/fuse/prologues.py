@@ -75,7 +75,7 @@ def _join(graph: Graph, groups: list[Group], fits: Callable[[Group, Sequence[Gro
     for norm in filter(_is_norm, groups):
         readers = sorted({x for value in norm.results for x in readers_of[value]}, key=position.__getitem__)
         is_near = bool(readers) and graph.stretch[readers[0].last] == graph.stretch[norm.last]
-        if is_near and not readers[0].kept and fits(norm, readers):
+        if is_near and not readers[0].is_closed and fits(norm, readers):
             readers[0].has_prologue = True
             graph.absorb(readers[0], norm)
             joined.add(norm)

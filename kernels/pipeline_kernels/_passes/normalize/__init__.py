@@ -5,13 +5,13 @@ from torch_mlir import ir
 from pipeline_ir.attributes import KEPT, REGION
 from pipeline_ir.control import graph_ops, graphs
 from pipeline_ir.editing import clone_ops, relocate, replacing
-from pipeline_ir.opaque import opaque_ops, refuse_opaque_ops
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import callee_name
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops, generalize
 from pipeline_kernels._passes.common.normal_form import op_problems, refuse, signature_problems
+from pipeline_kernels._passes.normalize.custom_ops import attach_kernels
 from pipeline_kernels._passes.normalize.expansions import expansion
 from pipeline_kernels._passes.normalize.measures import pin_measures
 from pipeline_kernels._passes.normalize.regions import outline_regions
@@ -23,7 +23,7 @@ from pipeline_kernels._passes.normalize.regions import outline_regions
 )
 def normalize(module: ir.Module, options: KernelOptions) -> None:
     """Inline calls, and rewrite every op as one of the few that later passes know. Refuse what is left."""
-    refuse_opaque_ops(opaque_ops(module.operation))
+    attach_kernels(module, options)
     functions = functions_by_name(module)
     for op in [op for function in functions.values() for op in graph_ops(function)]:
         if (expand := expansion(op)) is not None:

@@ -21,6 +21,7 @@ from pipeline_ir.remembering import forget_ops, unchanging
 from pipeline_ir.traversal import body_of, functions_by_name, nested_ops, producer, returned_values
 from pipeline_ir.values import is_tensor, shape_of
 from pipeline_kernels._analysis.bindings import updated_arguments
+from pipeline_kernels._analysis.custom import is_custom_dispatch
 from pipeline_kernels._analysis.extents import box_of, whole_box
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import Callees, callees, calls_in
@@ -70,7 +71,11 @@ def _split(graph: ir.Operation, callee_of: Callees, storage: Storage) -> None:
     for op in [view.operation for view in body_of(graph).operations]:
         tensors = [value for value in (*op.operands, *op.results) if is_tensor(value)]
         operands = [parts[value][0] if value in parts else value for value in op.operands]
-        if op.name == "func.call" and any(map(storage.is_large, tensors)):
+        if (
+            op.name == "func.call"
+            and any(map(storage.is_large, tensors))
+            and not is_custom_dispatch(callee_of(op))
+        ):
             dispatch = callee_of(op)
             with before(op):
                 results = Splitter(dispatch, operands, storage).results()
