@@ -260,7 +260,11 @@ def oracle(model, inputs):
     for port, array in pairs:
         session.set_tensor(port["index"], array)
     session.invoke()
-    return [session.get_tensor(port["index"]) for port in session.get_output_details()]
+    # The bindings cannot read an empty tensor.
+    return [
+        session.get_tensor(port["index"]) if all(port["shape"]) else np.empty(port["shape"], port["dtype"])
+        for port in session.get_output_details()
+    ]
 
 
 def compiled(model, **settings):

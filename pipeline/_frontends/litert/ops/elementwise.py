@@ -151,9 +151,10 @@ def _fake_quant(node: Node) -> Tensor:
     last = np.float32((1 << bits) - 1)
     scale = (high - low) / last
     zero = np.float32(np.floor(np.clip(np.float64(-low / scale), 0, last) + 0.5))
-    low, high, step, inverse = map(float, (-zero * scale, (last - zero) * scale, scale, 1 / scale))
+    least, most, step, inverse = map(float, (-zero * scale, (last - zero) * scale, scale, 1 / scale))
     return _apply(
-        lambda x: ((x.clamp(low, high) - low) * inverse).apply("math.round") * step + low, floats(node[0])
+        lambda x: ((x.clamp(least, most) - least) * inverse).apply("math.round") * step + least,
+        floats(node[0]),
     )
 
 

@@ -78,8 +78,8 @@ def spread(
 
 
 def _dilate(node: Node) -> Tensor:
-    none = [0] * node[0].rank
-    return spread(*alike(node[0], scalar(node, 2)), none, none, node.known(1).ravel().tolist())
+    (x, filler), none = alike(node[0], scalar(node, 2)), [0] * node[0].rank
+    return spread(x, filler, none, none, node.known(1).ravel().tolist())
 
 
 def _quotient(size: int, block: int) -> int:

@@ -98,7 +98,9 @@ def _broadcast_args(node: Node) -> Tensor:
     rank = max(shape.size for shape in shapes)
     first, second = (pad(shape, [rank - shape.size], [0], 1) for shape in shapes)
     if first.known is not None and second.known is not None:
-        return constant(broadcast_shapes(*(tuple(x.known.tolist()) for x in (first, second))), first.dtype)
+        return constant(
+            broadcast_shapes(tuple(first.known.tolist()), tuple(second.known.tolist())), first.dtype
+        )
     ensure(
         lambda a, b: a.compare("eq", b) | a.compare("eq", 1) | b.compare("eq", 1),
         first,

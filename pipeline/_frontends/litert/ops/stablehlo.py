@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 from ai_edge_litert.schema_py_generated import ReduceWindowFunction, RngAlgorithm
@@ -38,7 +39,8 @@ def _combiner(node: Node, option: str) -> str:
 def _pad(node: Node) -> Tensor:
     before, after = listed(node, "edgePaddingLow"), listed(node, "edgePaddingHigh")
     steps = [gap + 1 for gap in listed(node, "interiorPadding")]
-    return spread(*alike(node[0], scalar(node, 1)), before, after, steps)
+    x, filler = alike(node[0], scalar(node, 1))
+    return spread(x, filler, before, after, steps)
 
 
 def _reduce_window(node: Node) -> Tensor:
@@ -61,7 +63,7 @@ def _over_windows(combine: str, x: Tensor, initial: Tensor, geometry: Sequence[S
     """`geometry` has the windows' sizes, strides and dilations."""
     if any(len(numbers) != x.rank or min(numbers) < 1 for numbers in geometry):
         raise ModelError(f"it needs a positive size, stride and dilation for each of {x.rank} axes")
-    windows = [sliding(*numbers, 0, 0) for numbers in zip(x.shape, *geometry, strict=True)]
+    windows = list(map(partial(sliding, before=0, after=0), x.shape, *geometry))
     return cast(binary(combine)(window_reduce(combine, widened(x), windows), widened(initial)), x.dtype)
 
 
