@@ -67,7 +67,7 @@ def legalize(module: ir.Module, options: Options, *, may_stay_dynamic: bool) -> 
         module.operation.verify()
     except ir.MLIRError as error:
         raise CompileError(f"a plugin left invalid IR: {describe_error(error)}") from None
-    bounds = {name: bound for name, bound in options.bounds.items() if name is None}
+    bounds: dict[str | None, int] = {name: bound for name, bound in options.bounds.items() if name is None}
     try:
         with importing(module.context), bounding(bounds), claiming(Claims(is_open=True)):
             import_mlir(module, (), may_stay_dynamic=may_stay_dynamic)
