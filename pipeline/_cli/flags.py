@@ -29,7 +29,7 @@ ModelPath = Annotated[
     Argument(
         metavar="MODEL",
         parser=model_path,
-        help="A .mlir, .mlirbc, .pt2, .onnx or .gguf file, or a Hugging Face folder or name.",
+        help="A .mlir, .mlirbc, .pt2, .onnx, .tflite or .gguf file, or a Hugging Face folder or name.",
     ),
 ]
 OtherParts = Annotated[

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 import pipeline
 from language import conversion, tiny
+from litert_import import graphs as litert
 from onnx_import.graphs import Graph, codes, floats, run_onnx_runtime, scales
 from pipeline._c_runtime import source_files
 from support.cases import CASES
@@ -134,7 +135,7 @@ def test_the_runtime_needs_only_numpy_and_vulkan(wheel, driver):
 
 def test_every_dependency_has_an_upper_bound():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    extras = (project["optional-dependencies"][extra] for extra in ("llm", "onnx", "torch"))
+    extras = (project["optional-dependencies"][extra] for extra in ("litert", "llm", "onnx", "torch"))
     for requirement in map(Requirement, sum(extras, project["dependencies"])):
         assert {"<", "=="} & {specifier.operator for specifier in requirement.specifier}, requirement
 
@@ -168,6 +169,17 @@ def test_the_onnx_extra_alone_compiles_runs_and_verifies(install_extra, driver):
     with np.load("out.npz") as results:
         np.testing.assert_allclose(*results.values(), expected, rtol=1e-4, atol=1e-7)
     pipeline_command("verify", "model.onnx")
+
+
+@pytest.mark.models
+def test_the_litert_extra_alone_compiles_and_verifies(install_extra, driver):
+    graph = litert.Graph()
+    product = graph.FULLY_CONNECTED(graph.input(floats(3, 16)), floats(8, 16), None)
+    Path("model.tflite").write_bytes(graph.model(product))
+
+    install_extra("litert")
+    pipeline_command("compile", "model.tflite")
+    assert "LiteRT" in pipeline_command("verify", "model.tflite")
 
 
 @pytest.mark.models

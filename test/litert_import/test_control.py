@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 import pipeline
 from litert_import.graphs import (
@@ -16,6 +17,8 @@ from litert_import.graphs import (
     options,
     oracle,
 )
+from pipeline._frontends import import_model
+from pipeline._tensor_ops.opaque import Claims, claiming
 from pipeline_errors import CompileError
 
 ZERO, ONE = np.int32(0), np.int32(1)
@@ -150,3 +153,36 @@ def test_a_variable_keeps_its_shape():
         g.ASSIGN_VARIABLE(g.handle("v"), x := g.input(floats(size)), outputs=0)
     with pytest.raises(CompileError, match=r"the variable v is float32\[3\], and cannot become float32\[2\]"):
         lowered(g.model(x))
+
+
+def test_an_op_that_is_refused_in_a_loop_leaves_the_variables_usable():
+    g = Graph()
+
+    def body(g, x):
+        g.ASSIGN_VARIABLE(g.handle("v"), x, outputs=0)
+        return [
+            g.op(
+                "FlexTensorListStack",
+                g.op("FlexTensorListReserve", x, b"", dtype="VARIANT"),
+                b"",
+                dtype=np.int32,
+            )
+        ]
+
+    last = loop(g, [g.input(ONE)], [ONE], lambda g, x: [less(g, x, ONE)], body)
+    with pytest.raises(CompileError, match=r"(?s)runs TensorListReserve in TensorFlow.*TensorListStack"):
+        compiled(g.model(last, g.NEG(g.READ_VARIABLE(g.handle("v"), dtype=np.int32))))
+
+
+def test_a_composite_stays_whole_for_a_plugin_that_names_it():
+    g, x = Graph(), floats(2)
+    table = options(
+        "StableHLOComposite",
+        name="odml.flip",
+        decompositionSubgraphIndex=g.subgraph(lambda g, x: [g.NEG(x)], x),
+        compositeAttributes=list(flexbuffers.Dumps({"epsilon": 0.5})),
+    )
+    model = g.model(g.STABLEHLO_COMPOSITE(g.input(x), table, shape=x.shape))
+    assert "arith.negf" in str(lowered(model))
+    with claiming(Claims(frozenset({"litert.odml.flip"}))):
+        assert '"litert.odml.flip"(%arg0) {epsilon = 5.0' in str(import_model(model))

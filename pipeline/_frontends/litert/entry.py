@@ -16,6 +16,7 @@ from pipeline._frontends.common.state import add_state, state_port
 from pipeline._frontends.litert.control import only_tensors
 from pipeline._frontends.litert.file import LiteRTModel, Signature
 from pipeline._frontends.litert.node import Port
+from pipeline._frontends.litert.shapes import default_size_hints
 from pipeline._frontends.litert.variables import Usage, subgraph_usage
 from pipeline._frontends.litert.walk import Walker
 from pipeline._tensor_ops.tensor import Shape, check_size
@@ -32,7 +33,12 @@ def add_entry_point(
         raise ModelError(f"{signature.key} has no outputs")
     for shape in shapes.values():
         check_size(shape)
-    define_entry(module, shapes, partial(_define, module, name, model, signature))
+    try:
+        define_entry(module, shapes, partial(_define, module, name, model, signature))
+    except ModelError as error:
+        raise type(error)(
+            "\n".join([str(error), *default_size_hints(signature, shapes)])
+        ) from error.__cause__
 
 
 def _define(

@@ -24,7 +24,7 @@ def as_set_item(graph: Subgraph, join: Operator) -> Operator | None:
         join.op != "CONCATENATION"
         or len(join.inputs) != 3
         or not join.is_plain
-        or getattr(join.options, "axis", 0)
+        or getattr(join.options, "axis", 0) != 0
     ):
         return None
     head, tail = (graph.operands_of(join.inputs[position], "SLICE", 3) for position in (0, 2))

@@ -1,6 +1,7 @@
 """Lowering one node: which table has it, and what is checked and folded afterwards."""
 
 import struct
+from collections.abc import Mapping
 
 from pipeline._frontends.common.operands import inferred_elements
 from pipeline._frontends.litert import codes, custom, lists, ops, products
@@ -25,7 +26,7 @@ _OF_ANY_TYPE: dict[str, Lowering] = {"DENSIFY": lambda node: node[0], lists.SET_
 
 def lowering_for(node: Node) -> Lowering:
     """Needs only the node's ports, and not its operands."""
-    tables = [_OF_ANY_TYPE, products.LOWERINGS, custom.LOWERINGS]
+    tables: list[Mapping[str, Lowering]] = [_OF_ANY_TYPE, products.LOWERINGS, custom.LOWERINGS]
     if node.is_quantized:
         tables.append(codes.LOWERINGS)
     if not node.is_quantized or node.op in ops.MOVES:

@@ -1,6 +1,6 @@
 """The shapes of a signature's inputs: the user's, and else those that the file has."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from pipeline._frontends.common.shapes import ANONYMOUS, Dimension, Shapes, bounds_of, fix_shapes
 from pipeline._frontends.litert.file import Signature
@@ -25,6 +25,16 @@ def input_shapes(signature: Signature, given: Shapes, signatures: Sequence[Signa
         if names_batch and own[:1] == (None,):
             declared[name][0] = _BATCH
     return fix_shapes(declared, given)
+
+
+def default_size_hints(signature: Signature, shapes: Mapping[str, Shape]) -> list[str]:
+    """For a model whose shapes do not fit. A converter writes 1 even for an image's dynamic width."""
+    tensors = signature.subgraph.tensors
+    return [
+        f"{name} is dynamic, and has the file's own sizes {list(shapes[name])}. Give others with --shape"
+        for name, index in signature.inputs.items()
+        if None in tensors.port(index).shape and shapes[name] == tensors.default_shape(index)
+    ]
 
 
 def _fits(signature: Signature, name: str, sizes: Sequence[object]) -> bool:

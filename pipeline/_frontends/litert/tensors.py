@@ -47,7 +47,7 @@ def stored_bytes(inline: Array | None, file: bytes, offset: int, size: int) -> A
     return np.frombuffer(file, np.uint8, size, offset)
 
 
-_MOST_AXES = 32
+MOST_AXES, _LONGEST_NAME = 32, 200
 _TYPE_NAMES = names_of(schema.TensorType)
 _DTYPES: dict[str, DType] = {
     name: np.dtype(getattr(ml_dtypes, name.lower(), name.lower()))
@@ -74,7 +74,8 @@ class Tensors:
 
     def name(self, index: int) -> str:
         """For messages. A converter lists each op that it has fused, and the first will do."""
-        return self.own_name(index).partition(";")[0] or f"tensor_{index}"
+        first = self.own_name(index).partition(";")[0][-_LONGEST_NAME:]
+        return "".join(filter(str.isprintable, first)) or f"tensor_{index}"
 
     def is_variable(self, index: int) -> bool:
         return index >= 0 and bool(self._tables[index].isVariable)
@@ -86,7 +87,7 @@ class Tensors:
     def default_shape(self, index: int) -> tuple[int, ...]:
         """With the size that LiteRT gives each dynamic dimension until it is resized."""
         shape = tuple(listed(self._tables[index].shape))
-        if len(shape) > _MOST_AXES or min(shape, default=0) < -1:
+        if len(shape) > MOST_AXES or min(shape, default=0) < -1:
             raise self._malformed(index, "shape")
         return tuple(map(abs, shape))
 

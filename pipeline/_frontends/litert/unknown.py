@@ -3,12 +3,15 @@
 import re
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from flatbuffers import flexbuffers
 
+from pipeline._frontends.litert.file import Operator
 from pipeline._frontends.litert.node import Lowering, Node, Port
-from pipeline._tensor_ops.opaque import admits, opaque
+from pipeline._frontends.litert.tensors import listed, text
+from pipeline._tensor_ops.opaque import admits, is_claimed, opaque
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError
 
@@ -16,14 +19,28 @@ from pipeline_errors import CompileError
 def lowering_of_unknown(node: Node, *, has_float_form: bool) -> Lowering:
     if admits(f"litert.{node.op}"):
         return as_opaque
-    if node.is_custom and node.op.startswith("Flex"):
-        raise CompileError(
-            f"it runs {node.op.removeprefix('Flex')} in TensorFlow, which is not supported. "
-            "Convert the model without SELECT_TF_OPS"
-        )
     if node.is_custom:
         raise CompileError(f"the custom op {node.op} is not supported")
     raise CompileError(f"the op {node.op} is not supported" + " on quantized tensors" * has_float_form)
+
+
+def reason_for(operator: Operator, error: CompileError) -> CompileError:
+    """Many Flex ops fail for their types, such as lists and strings, which is not what must change."""
+    if not operator.op.startswith("Flex") or is_claimed(f"litert.{operator.op}"):
+        return error
+    return CompileError(
+        f"it runs {operator.op.removeprefix('Flex')} in TensorFlow, which is not supported. "
+        "Convert the model without SELECT_TF_OPS"
+    )
+
+
+def as_claimed(operator: Operator) -> Operator | None:
+    """A composite that a plugin names, as a custom op of that name."""
+    if operator.is_custom or operator.op != "STABLEHLO_COMPOSITE":
+        return None
+    name, attributes = text(operator.options.name), bytes(listed(operator.options.compositeAttributes))
+    custom = replace(operator, op=name, is_custom=True, options=attributes, callees=())
+    return custom if is_claimed(f"litert.{name}") else None
 
 
 def flex_map(data: bytes) -> dict[str, Any] | None:

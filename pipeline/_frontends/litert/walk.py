@@ -12,6 +12,7 @@ from pipeline._frontends.litert.file import LiteRTModel, Operator, Subgraph
 from pipeline._frontends.litert.lists import as_set_item
 from pipeline._frontends.litert.lowering import lower, lowering_for
 from pipeline._frontends.litert.node import Node
+from pipeline._frontends.litert.unknown import as_claimed, reason_for
 from pipeline._frontends.litert.variables import Value, handle_name, operator_usage, tensor_name
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline._units import format_type
@@ -53,16 +54,17 @@ class Walker:
             return not is_pure and (overwrites or bool(operator.callees) or operator.op == "ASSIGN_VARIABLE")
 
         values: _Values = dict(inputs)
-        fused = replace(
-            graph, operators=[as_set_item(graph, operator) or operator for operator in graph.operators]
-        )
-        for operator in fused.needed(outputs, has_effects):
+        operators = [as_set_item(graph, own) or as_claimed(own) or own for own in graph.operators]
+        for operator in replace(graph, operators=operators).needed(outputs, has_effects):
+            variables = dict(self.variables)
             try:
                 with ir.Location.name(_label(graph, operator)):
                     results: Sequence[Value | None] = self._run_operator(graph, operator, values)
                     self._assign_overwritten(graph, dict(zip(operator.outputs, results, strict=True)))
             except (PipelineError, UnknownValueError) as error:
                 self._record(error, graph, operator)
+                # Those from inside a loop or a branch are gone with it.
+                self.variables = variables
                 results = _placeholders(graph, operator, values)
             values.update(zip(operator.outputs, results, strict=True))
         return [self._look_up(graph, index, values) for index in outputs]
@@ -136,7 +138,7 @@ class Walker:
             names = [
                 graph.tensors.name(index) for index in (*operator.inputs, *operator.outputs) if index >= 0
             ]
-            self._problems.add(operator.op, names, place, error)
+            self._problems.add(operator.op, names, place, reason_for(operator, error))
         elif not self._problems:
             raise type(error)(f"{place}: {error}") from error.__cause__
         else:

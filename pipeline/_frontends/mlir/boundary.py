@@ -19,7 +19,7 @@ from pipeline_ir.values import is_tensor
 _SIGN_CASTS = ("tensor.bitcast", "builtin.unrealized_conversion_cast")
 
 
-def record_unsigned_types(module: ir.Module) -> None:
+def record_port_types(module: ir.Module) -> None:
     """That integers are unsigned, and the scales of codes."""
     for function in signature.entry_points(module):
         type_ = function.attributes["function_type"].value

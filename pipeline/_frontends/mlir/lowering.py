@@ -87,7 +87,7 @@ def _has_open_sizes(function: ir.Operation, *, may_stay: bool) -> bool:
 
 def _lower_to_linalg(module: ir.Module, *, stays_dynamic: bool) -> None:
     """An op that cannot be lowered stays, or leaves a refusal in its place."""
-    boundary.record_unsigned_types(module)
+    boundary.record_port_types(module)
     lower_stablehlo(module, stays_dynamic=stays_dynamic)
     lower_tosa(module)
     _load_weights(module)

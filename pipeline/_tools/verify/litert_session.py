@@ -16,19 +16,6 @@ from pipeline._tools.verify.framework import NoAnswerError
 from pipeline_ir.dtypes import Array
 
 Call = tuple[Signature, Sequence[Array]]
-# On codes, LiteRT 2.4 changed what these give. We follow it.
-_CHANGED_IN_2_4 = (
-    "ABS",
-    "DIV",
-    "LEAKY_RELU",
-    "MUL",
-    "PRELU",
-    "RELU",
-    "RELU6",
-    "RELU_0_TO_1",
-    "RELU_N1_TO_1",
-    "SUM",
-)
 
 
 class LiteRTSession:
@@ -100,9 +87,9 @@ def _is_blockwise_product(graph: Subgraph, operator: Operator) -> bool:
 
 
 def _doubt_about(graph: Subgraph, operator: Operator) -> str:
-    is_changed = operator.op in _CHANGED_IN_2_4 and graph.tensors.port(operator.outputs[0]).quantization
-    if is_changed and version("ai-edge-litert").startswith("2.3."):
-        return f"before 2.4, its quantized {operator.op} gives other codes: pip install -U ai-edge-litert"
+    sums_codes = operator.op == "SUM" and graph.tensors.port(operator.outputs[0]).quantization
+    if sums_codes and version("ai-edge-litert").startswith("2.3."):
+        return "before 2.4, its SUM reads signed codes as unsigned: pip install -U ai-edge-litert"
     return ""
 
 

@@ -33,9 +33,11 @@ if __name__ == "__main__":
     # Kernels print too.
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    while sys.stdin.buffer.peek(1):
+    while True:
         try:
             pickle.dump(_run(*pickle.load(sys.stdin.buffer)), answers)
+        except EOFError:
+            break
         except (RuntimeError, ValueError) as error:
             pickle.dump(str(error).strip().partition("\n")[0], answers)
         answers.flush()

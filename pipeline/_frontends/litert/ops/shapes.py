@@ -4,6 +4,7 @@ import numpy as np
 
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._frontends.litert.ops.operands import alike, ensure, integers, listed, of_rank, scalar
+from pipeline._frontends.litert.tensors import MOST_AXES
 from pipeline._tensor_ops import movement
 from pipeline._tensor_ops.arithmetic import add, compare, multiply, where
 from pipeline._tensor_ops.computed import axis_name, elements_of, known_size, size_from
@@ -22,7 +23,8 @@ from pipeline_ir.sizes import RangeError, describe, least, minimum, most
 
 def shape_in(node: Node, position: int) -> Shape:
     """The sizes that an operand holds."""
-    integers(node, position)
+    if (rank := integers(node, position).size) > MOST_AXES:
+        raise ModelError(f"a tensor cannot have {rank} axes")
     shape = tuple(node.sizes(position))
     require_at_most(0, minimum(0, *shape), f"the sizes {list(shape)} cannot be negative")
     check_size(shape)
