@@ -227,6 +227,16 @@ def test_the_ops_of_other_dialects_reach_a_plugin(name, save):
     np.testing.assert_array_equal(pipeline.load(module, "reference", passes=passes)(x), x[::-1])
 
 
+def test_a_custom_op_of_the_torch_dialect_is_not_dropped(save):
+    path = save(
+        '%a = torch.operator "torch.mylib.log"(%x) : (TYPE) -> TYPE\n%y = torch.aten.neg %x : TYPE -> TYPE',
+        TORCH,
+    )
+    assert "pipeline.effects" in str(pipeline.lower(path, "linalg"))
+    with pytest.raises(pipeline.CompileError, match=r"mylib.log is not supported"):
+        pipeline.compile(path, target="portable")
+
+
 @pytest.mark.parametrize("name", ["stablehlo.tanh", "tosa.tanh", "aten.tanh"])
 def test_an_op_of_any_dialect_can_be_kept_along_a_range(name, save):
     body, type_, _ = OTHER_DIALECTS[name]

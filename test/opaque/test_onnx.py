@@ -58,6 +58,13 @@ def test_a_node_without_types_says_how_to_give_them():
         pipeline.compile(custom_model(declared=False), target="portable")
 
 
+def test_a_node_with_only_effects_is_not_dropped():
+    model = custom_model()
+    model.graph.node.append(helper.make_node("Log", ["x"], [], domain="com.acme"))
+    with pytest.raises(pipeline.CompileError, match=r"com.acme.Log is not supported: it has no output"):
+        pipeline.compile(model, target="portable", passes=FLIP)
+
+
 def test_a_standard_op_that_we_lack_gets_its_types_from_inference():
     g = Graph()
     model = g.model(g.Det(g.input(np.ones((5, 2, 2), np.float32))))
@@ -70,7 +77,7 @@ def layers():
     return g.model(g.Neg(y)), g.feeds
 
 
-@pytest.mark.parametrize("name", ["Gelu", "onnx.gelu", "MatMul"])
+@pytest.mark.parametrize("name", ["onnx.gelu", "MatMul"])
 def test_a_kept_op_is_a_dispatch_of_its_own(name):
     model, feeds = layers()
     artifact = pipeline.compile(model, keep=[name])

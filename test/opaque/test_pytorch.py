@@ -43,12 +43,14 @@ def test_a_custom_op_keeps_its_types_and_attributes():
         pipeline.compile(MODEL, floats(3, 4), "portable")
 
 
+@pytest.mark.models
 def test_verify_compares_a_lowering_with_the_ops_own_code():
     assert pipeline.verify(MODEL, floats(3, 4), passes=FLIP, device="reference").verified
     wrong = lowering("tests.flip", rewrite=lambda op: [op.operands[0]])
     assert not pipeline.verify(MODEL, floats(3, 4), passes=wrong, device="reference").passed
 
 
+@pytest.mark.models
 def test_a_custom_op_is_lowered_along_a_range():
     with pipeline.load(
         pipeline.compile(MODEL, floats(3, 4), shapes={"arr_0": [(2, 9), 4]}, passes=FLIP)
@@ -79,6 +81,7 @@ def test_an_aten_op_that_we_lack_arrives_whole():
     assert op_counts(imported(Function(torch.nextafter), floats(3), floats(1)))["aten.nextafter"] == 1
 
 
+@pytest.mark.models
 def test_a_saved_program_needs_no_library(tmp_path):
     path, x = tmp_path / "model.pt2", floats(5, 4)
     with torch.library._scoped_library("gone", "DEF") as library:

@@ -81,6 +81,9 @@ class Walker:
     def run_main(self, inputs: Mapping[str, Tensor]) -> list[Value]:
         graph, scope = self._model.proto.graph, _GraphScope(ChainMap(), self._model.opsets)
         self._input_sizes = named_sizes(list(inputs), list(inputs.values()), self._declared)
+        for proto in (proto for proto in graph.node if domain_of(proto) and not any(proto.output)):
+            error = unsupported(proto, ": it has no output, and only effects")
+            self._problems.add(proto.op_type, (), proto.name or proto.op_type, error)
         with suppress(UnknownValueError):
             results = self._run_graph(scope, graph, inputs, output_names(graph))
         if self._problems:

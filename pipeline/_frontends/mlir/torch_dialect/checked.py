@@ -42,6 +42,7 @@ from pipeline._frontends.mlir.torch_values import (
 from pipeline._tensor_ops.kept import is_for_plugin
 from pipeline._tensor_ops.opaque import is_claimed
 from pipeline._tensor_ops.tensor import Shape
+from pipeline_ir.attributes import EFFECTS
 from pipeline_ir.editing import before
 from pipeline_ir.traversal import is_used, producer
 
@@ -67,20 +68,31 @@ def checked_pairs() -> frozenset[Pair]:
 
 
 def refuse_changes_in_place(module: ir.Module) -> None:
-    """An op such as `aten.add_` changes its operand. It is refused even where its own result is unused."""
+    """An op such as `aten.add_` changes its operand. It is refused even where its own result is unused.
+
+    Nor may a custom op be dropped for that: it is then there for its effects.
+    """
     for op in module_ops(module):
         name = torch_name(op)
         if op.name == "torch.operator" and _IN_PLACE.fullmatch(name) and name not in OPERAND_NAMES:
             reason = f"{name} changes a tensor in place. Call run_decompositions() before the import"
             with before(op):
                 ir.Operation.create(pending.REFUSED, attributes={"reason": ir.StringAttr.get(reason)})
+        elif op.name == "torch.operator" and _is_custom(name) and not any(map(is_used, op.results)):
+            EFFECTS.set(op, True)
+
+
+def _is_custom(name: str) -> bool:
+    return name not in OPERAND_NAMES and not name.startswith(("aten.", "prims."))
 
 
 def refuse_unchecked_ops(module: ir.Module, *, stays_dynamic: bool) -> None:
     problems = [(op, _problem(op, stays_dynamic)) for op in module_ops(module)]
     for op, problem in problems:
         if not (_is_left_to_plugins(op, problem) and leave_opaque(op)) and problem:
-            pending.refuse(op, f"{torch_name(op)} {problem}")
+            has_effects, refusal = EFFECTS.is_on(op), pending.refuse(op, f"{torch_name(op)} {problem}")
+            if has_effects:
+                EFFECTS.set(refusal, True)
 
 
 def _is_left_to_plugins(op: ir.Operation, problem: str | None) -> bool:

@@ -23,6 +23,7 @@ from pipeline._frontends.mlir.torch_values import (
     without_overload,
 )
 from pipeline._tensor_ops.opaque import admits
+from pipeline_ir.attributes import EFFECTS
 from pipeline_ir.editing import before
 from pipeline_ir.opaque import opaque_name
 
@@ -41,6 +42,8 @@ def leave_opaque(op: ir.Operation) -> bool:
         arguments = dict(zip(keys, read_operands(list(op.operands), tensor_or_number), strict=False))
         tensors = opaque_call(name, overload, arguments, types)
         results = [from_builtin(x.value, old.type) for x, old in zip(tensors, results_of(op), strict=True)]
+    if tensors and EFFECTS.is_on(op):
+        EFFECTS.set(tensors[0].value.owner, True)
     replace_call(op, results)
     return True
 
