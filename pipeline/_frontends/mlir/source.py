@@ -17,6 +17,7 @@ from pipeline_ir.context import describe_error
 from pipeline_ir.editing import clone_module
 from pipeline_ir.foreign import is_mlir, read_foreign
 from pipeline_ir.locations import describe_location, file_name
+from pipeline_ir.opaque import opaque_ops
 from pipeline_ir.strings import check_strings
 from pipeline_ir.traversal import body_of, nested_ops
 
@@ -47,10 +48,16 @@ def _parse_file(path: Path) -> ir.Module:
     check_strings(module, str(path))
     if in_memory:
         _set_file_name(module, path)
-    if not signature.entry_points(module):
-        raise ModelError(f"{path} holds no public function")
+    _check_has_entry_point(module, str(path))
     _name_inputs(module, path)
     return module
+
+
+def _check_has_entry_point(module: ir.Module, name: str) -> None:
+    if not signature.entry_points(module):
+        others = [op.name for op in opaque_ops(module.operation)]
+        advice = f". It has a {others[0]}: lower that to upstream's dialects first" if others else ""
+        raise ModelError(f"{name} holds no public function{advice}")
 
 
 def _set_file_name(module: ir.Module, path: Path) -> None:
@@ -95,8 +102,7 @@ def _checked_copy(source: Any) -> ir.Module:
         module.operation.verify()
     except ir.MLIRError as error:
         raise ModelError(describe_error(error)) from None
-    if not signature.entry_points(module):
-        raise ModelError("the module holds no public function")
+    _check_has_entry_point(module, "the module")
     return clone_module(module)
 
 
