@@ -1,6 +1,7 @@
-"""Passes from MLIR to MLIR that keep quantization exact."""
+"""Passes from MLIR to MLIR that keep quantization exact, and a kit of IR helpers for writing more."""
 
 from dialect_passes._census import Census
+from dialect_passes._integers.operand import QuantizedOperand
 from dialect_passes._lowering.quant import lower_quant
 from dialect_passes._lowering.scatter import expand_scatter
 from dialect_passes._optimize import Explanation, apply_passes, optimize
@@ -19,16 +20,25 @@ from dialect_passes._passes import (
     SinkDequantize,
     SplitQuantizedCat,
 )
+from dialect_passes._patterns.declare_move import only_moves
 from dialect_passes._registry import Registry
 from dialect_passes._rewriting.lowerings import lower_opaque_ops
 from dialect_passes._rewriting.passes import Pass, PatternPass
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark
+from pipeline_ir.build import elementwise, generic
+from pipeline_ir.casts import Dequantize, Quantize, Rounding, dequantize, quantize
+from pipeline_ir.constants import make_constant, read_constant
+from pipeline_ir.opaque import element_types
+from pipeline_ir.quantization import Quantization
+from pipeline_ir.structured import Structured
+from pipeline_ir.traversal import producer
 
 __all__ = [
     "DEFAULT_PASSES",
     "PASSES",
     "Census",
     "Declined",
+    "Dequantize",
     "EliminateCopies",
     "ExpandScatter",
     "Explanation",
@@ -40,15 +50,29 @@ __all__ = [
     "Pass",
     "Pattern",
     "PatternPass",
+    "Quantization",
+    "Quantize",
+    "QuantizedOperand",
     "RaiseQuant",
     "Registry",
     "Remark",
     "RemoveFakeQuant",
+    "Rounding",
     "SinkDequantize",
     "SplitQuantizedCat",
+    "Structured",
     "apply_passes",
+    "dequantize",
+    "element_types",
+    "elementwise",
     "expand_scatter",
+    "generic",
     "lower_opaque_ops",
     "lower_quant",
+    "make_constant",
+    "only_moves",
     "optimize",
+    "producer",
+    "quantize",
+    "read_constant",
 ]

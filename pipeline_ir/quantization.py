@@ -77,6 +77,7 @@ class Quantization:
 
     def tensor_type(self, shape: Sequence[int]) -> ir.Type:
         """A tensor of the simplest quant type that holds these parameters."""
+        self._check(shape)
         head = (int(self.signed), ir.Type.parse(self.storage), ir.Type.parse(self.expressed))
         limits = (self.low, self.high)
         axes = self.axes
@@ -92,6 +93,22 @@ class Quantization:
             element = quant.UniformQuantizedSubChannelType.get(*head, scales, zeros, axes, blocks, *limits)
         return ir.RankedTensorType.get(list(shape), element)
 
+    def _check(self, shape: Sequence[int]) -> None:
+        """MLIR would abort, or build a type that says something else."""
+        if not self._is_in_range:
+            raise CompileError(f"a quant type needs positive {self.expressed} scales, and codes for limits")
+        cells = self.scales.shape
+        is_uneven = any(size != DYNAMIC and size % count for size, count in zip(shape, cells, strict=False))
+        if is_uneven or len(cells) not in (0, len(shape)):
+            raise CompileError(f"a grid of {list(cells)} scales does not fit a tensor of shape {list(shape)}")
+
+    @property
+    def _is_in_range(self) -> bool:
+        info = ml_dtypes.finfo(dtype_of(self.expressed))
+        low, high = storage_limits(self.storage, self.signed)
+        in_range = (self.scales >= float(info.smallest_subnormal)) & (self.scales <= float(info.max))
+        return bool(low <= self.low < self.high <= high and self.scales.size and in_range.all())
+
     @property
     def axes(self) -> list[int]:
         """The dimensions along which the parameters vary."""
@@ -100,9 +117,7 @@ class Quantization:
     @property
     def fits_a_type(self) -> bool:
         """Whether a quant type can hold these parameters. MLIR aborts on one that cannot."""
-        info = ml_dtypes.finfo(dtype_of(self.expressed))
-        in_range = (self.scales >= float(info.smallest_subnormal)) & (self.scales <= float(info.max))
-        if not (self.low < self.high and self.scales.size and in_range.all()):
+        if not self._is_in_range:
             return False
         if len(self.axes) < 2:
             return True

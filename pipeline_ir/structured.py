@@ -8,6 +8,7 @@ from torch_mlir import ir
 from torch_mlir._mlir_libs._mlirDialectsLinalg import get_indexing_maps
 
 from pipeline_ir.dtypes import bit_width
+from pipeline_ir.editing import clone_ops
 from pipeline_ir.remembering import lazy, remembered, remembered_of_ops
 from pipeline_ir.traversal import (
     arguments_of,
@@ -180,6 +181,12 @@ class Structured:
         return all(
             op.name.startswith(("arith.", "math.", "linalg.", "tensor.")) for op in self.body.operations
         )
+
+    def apply(self, *elements: ir.Value) -> ir.Value:
+        """Builds a copy of an elementwise body, on an element for each input."""
+        values = dict(zip(self.body.arguments[: self.first_output], elements, strict=True))
+        clone_ops(self.body_ops, values)
+        return values.get(self.yielded, self.yielded)
 
     def input_of(self, scalar: ir.Value) -> int | None:
         """The input whose element a value of the body is."""

@@ -109,7 +109,7 @@ class _Reader:
         number, tensor = Number.behind(Aligned(term)), tensor_of(term)
         if number.through and 1 < number.bits <= 32 and (integers := tensor_of(number.term.value)):
             return _integers(integers, number.signed)
-        if cast := Dequantize.of(tensor and producer(tensor)):
+        if tensor and (cast := Dequantize.of(producer(tensor))):
             return _dequantized(cast)
         move = read_move(producer(tensor)) if tensor else read_load(term)
         if move and move.filler is None:

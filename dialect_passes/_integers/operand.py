@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 
 import numpy as np
 from torch_mlir import ir
@@ -23,7 +24,7 @@ from pipeline_ir.dequantized import Dequantized, Number, readings
 from pipeline_ir.dtypes import Array, bit_width, dtype_of, is_float
 from pipeline_ir.elements import Aligned, definition, tensor_of
 from pipeline_ir.evaluator import Evaluator
-from pipeline_ir.quantization import Quantization, storage_limits
+from pipeline_ir.quantization import EXPRESSED_TYPES, Quantization, storage_limits
 from pipeline_ir.scalar_ops import as_number
 from pipeline_ir.traversal import has_one_user, producer
 from pipeline_ir.values import is_plain_tensor, type_of
@@ -56,15 +57,14 @@ class QuantizedOperand:
     @cached_property
     def parameters(self) -> Quantization | None:
         """Those of `codes()`. None where the model computes them, or no quant type holds them."""
-        grids = [self.zero, *self.scales]
-        blocks = {
-            dim: np.gcd.reduce([x.blocks.get(dim, 0) for x in grids]) for x in grids for dim in x.blocks
-        }
-        zeros, *scales = (x.refined({dim: int(blocks[dim]) for dim in x.blocks}).array for x in grids)
-        if zeros is None or any(scale is None for scale in scales) or not is_float(type_of(self.value)):
+        grids, expressed = [self.zero, *self.scales], type_of(self.value)
+        blocks = {dim: math.gcd(*(y.blocks.get(dim, 0) for y in grids)) for x in grids for dim in x.blocks}
+        refined = (grid.refined({dim: blocks[dim] for dim in grid.blocks}).array for grid in grids)
+        arrays = [array for array in refined if array is not None]
+        if len(arrays) < len(grids) or expressed not in EXPRESSED_TYPES:
             return None
-        scale = reduce(np.multiply, scales, np.ones(()))  # type: ignore[arg-type]
-        q = Quantization.make(self.storage, scale, zeros, signed=self.signed, expressed=type_of(self.value))
+        scales = math.prod(arrays[1:], start=np.ones(()))
+        q = Quantization.make(self.storage, scales, arrays[0], signed=self.signed, expressed=expressed)
         return q if q.fits_a_type else None
 
     def codes(self) -> ir.Value:
@@ -93,8 +93,9 @@ class QuantizedOperand:
     @cached_property
     def constant_steps(self) -> Array | None:
         """`codes - zero`, where both are constants."""
-        zero = self.zero.per_element.array if self.constant_codes is not None else None
-        return None if zero is None else np.subtract(self.constant_codes, zero, dtype=np.int32)  # type: ignore[arg-type]
+        if (codes := self.constant_codes) is None or (zero := self.zero.per_element.array) is None:
+            return None
+        return np.asarray(codes.astype(np.int32) - zero)
 
     @cached_property
     def step_span(self) -> Span:
@@ -106,14 +107,14 @@ class QuantizedOperand:
 
     def signed_codes(self) -> ir.Value:
         """Builds `codes - shift`."""
-        if self._is_folded:
-            return self._constant(np.subtract(self.constant_codes, self.shift, dtype=np.int32), self.storage)  # type: ignore[arg-type]
+        if (codes := self.constant_codes) is not None and self._is_sole_use:
+            return _constant(codes.astype(np.int32) - self.shift, self.storage)
         return self._replay(self.shift)
 
     def steps(self, element: str) -> ir.Value:
         """Builds `codes - zero`, in a type that holds it."""
-        if self._is_folded and self.constant_steps is not None:
-            return self._constant(self.constant_steps, element)
+        if self.constant_steps is not None and self._is_sole_use:
+            return _constant(self.constant_steps, element)
         if element == self.storage and self.zero_span == (self.shift, self.shift):
             return self.signed_codes()
         codes, zero = self.codes(), self.zero.per_element
@@ -133,14 +134,11 @@ class QuantizedOperand:
         )[0]
 
     @property
-    def _is_folded(self) -> bool:
-        """A constant that other ops read too is not copied."""
+    def _is_sole_use(self) -> bool:
+        """Constant codes are written out in the operand's shape, unless that would be a second copy."""
         cast = producer(self.source, "quant.scast")
         chain = [*(cast.operands if cast else []), self.source, *(move.source for move, _ in self.moves)]
-        return self.constant_codes is not None and all(map(has_one_user, [*chain, self.value]))
-
-    def _constant(self, array: Array, element: str) -> ir.Value:
-        return make_constant(array.astype(dtype_of(element)))
+        return all(map(has_one_user, [*chain, self.value]))
 
     def _replay(self, shift: int) -> ir.Value:
         codes = codes_in(self.source)
@@ -271,6 +269,10 @@ def _span_of(zero: Number[Aligned], depth: int = 2) -> Span:
         else:
             return low, high
     return (int(min(ends)), int(max(ends))) if low <= min(ends) and max(ends) <= high else (low, high)
+
+
+def _constant(array: Array, element: str) -> ir.Value:
+    return make_constant(np.asarray(array).astype(dtype_of(element)))
 
 
 def holds(element: str, span: Span) -> bool:

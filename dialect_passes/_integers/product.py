@@ -112,8 +112,8 @@ class Product:
         shape: list[int] = []
         summed = []
         for loop, size in zip(factor.loops, array.shape, strict=True):
-            if loop in self.blocks:
-                shape += [size // self.blocks[loop], self.blocks[loop]]  # type: ignore[index]
+            if loop is not None and loop in self.blocks:
+                shape += [size // self.blocks[loop], self.blocks[loop]]
             else:
                 shape.append(size)
             summed += [len(shape) - 1] if loop in self.loops.reduced else []

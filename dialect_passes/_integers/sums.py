@@ -66,10 +66,10 @@ class _Builder:
         inputs = [self._grouped(left, [*outer, rows, depth]), self._grouped(right, [*outer, depth, columns])]
         groups = [*outer, rows, columns]
         start = self._start(order)
-        start = self._grouped(start, groups) if start else _zeros(self._group_sizes(groups))
+        output = self._grouped(start, groups) if start else _zeros(self._group_sizes(groups))
         points = self._zero_points()
         name = f"linalg.{'quantized_' if points else ''}{'batch_' if batch else ''}matmul"
-        sums = build.structured(name, [*inputs, *points], [start], self._body([0, 1], points)).result
+        sums = build.structured(name, [*inputs, *points], [output], self._body([0, 1], points)).result
         return _Indexed(tensors.reshape(sums, self._shape(order), self._group_sizes(groups)), order)
 
     def _same_op(self, operands: list[ir.Value]) -> _Indexed:

@@ -5,6 +5,7 @@ A move can be *replayed*, which is to build the same op on another element type:
 
 from torch_mlir import ir
 
+from dialect_passes._moves.declared import read_declared
 from dialect_passes._moves.gather import read_gather
 from dialect_passes._moves.move import Move
 from dialect_passes._moves.pad import Pad, read_pad
@@ -25,7 +26,7 @@ def read_move(op: ir.Operation | None) -> Move | None:
     if structured := Structured.of(op):
         move = read_rearrangement(structured) or read_gather(op) or read_max_pool(structured)
     else:
-        move = read_view(op) or read_pad(op) or read_gather(op)
+        move = read_view(op) or read_pad(op) or read_gather(op) or read_declared(op)
     return move if move is not None and _has_elements(move.source) else None
 
 

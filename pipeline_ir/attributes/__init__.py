@@ -216,6 +216,12 @@ GRID = Attribute(
     "The workgroups that run that kernel, along each axis.",
     forms.row("three counts, each 1 or more", forms.as_tuple, *[forms.integer(1)] * 3),
 )
+MOVES: Attribute[tuple[tuple[int, int], ...]] = Attribute(
+    "pipeline.moves",
+    ("*",),
+    "This opaque op only moves elements of its first operand, and these axes keep their indices.",
+    forms.list_of(forms.row("[from, to]", forms.as_tuple, forms.COUNT, forms.COUNT)),
+)
 
 # A compilation
 

@@ -16,6 +16,7 @@ from pipeline_ir.casts import codes_in
 from pipeline_ir.editing import clone_module
 from pipeline_ir.quantization import is_quantized
 from pipeline_ir.traversal import body_of, producer, returned_values, terminator, top_level_ops
+from pipeline_ir.values import type_of
 from support.cases import relative_error
 from support.integer_ops import float_ops, float_products
 from support.iree import compile_for_iree, run_on_iree
@@ -41,12 +42,14 @@ def imported(name):
 
 
 def quantizes(op):
-    """A Q, or the arithmetic with which a model computes codes and their zero points at run time."""
+    """A Q, or the arithmetic with which a model computes codes at run time."""
     if op.name != "linalg.generic":
         return op.name == "quant.qcast"
     last = producer(returned_values(op)[0])
     last = producer(last.operands[0]) if last and last.name == "arith.trunci" else last
-    return last is not None and last.name in ("arith.fptosi", "arith.fptoui")
+    return (
+        last is not None and last.name in ("arith.fptosi", "arith.fptoui") and type_of(op.results[0]) == "i8"
+    )
 
 
 def with_codes_as_results(module, *, apart):

@@ -47,7 +47,9 @@ def quantized(x, q, rounding=Rounding.DIVIDE):
     zeros = spread(q.zeros, x.shape)
     if rounding is Rounding.ZERO_FIRST:
         scaled, zeros = scaled + zeros.astype(x.dtype), 0
-    codes = np.clip(np.rint(np.asarray(scaled).astype(np.float64)) + zeros, q.low, q.high)
+    scaled = np.asarray(scaled).astype(np.float64)
+    whole = np.trunc(scaled + np.copysign(0.5, scaled)) if rounding is Rounding.TIES_AWAY else np.rint(scaled)
+    codes = np.clip(whole + zeros, q.low, q.high)
     return np.asarray(codes).astype(np.int64).astype(dtype_of(q.storage))
 
 

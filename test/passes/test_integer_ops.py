@@ -8,7 +8,7 @@ from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
 import pipeline
-from dialect_passes import IntegerOps, LowerQuant, lower_quant
+from dialect_passes import DEFAULT_PASSES, IntegerOps, LowerQuant, lower_quant
 from passes.graph import Graph, Node, params
 from passes.random_layers import OPS, assert_within_a_code, in_integers, layers, on_reference
 from pipeline_ir import build
@@ -167,6 +167,11 @@ def test_iree_runs_every_op(seed, tmp_path):
     lower_quant(module := in_integers(g, fixed_point=seed % 2 == 1))
     results = run_on_iree(compile_for_iree(module, tmp_path), "main", g.inputs, len(g.expected))
     assert_within_a_code(results, g.expected)
+
+
+def test_verify_allows_for_it():
+    result = pipeline.verify(DEMO, device="reference", passes=[*DEFAULT_PASSES, "integer-ops{fixed-point}"])
+    assert result.passed and "integer-ops" in [step.name for step in result.steps]
 
 
 def test_it_joins_the_caller_s_pass_manager():

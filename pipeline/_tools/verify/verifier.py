@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
+from dialect_passes import IntegerOps
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.loading import REFERENCE
@@ -93,6 +94,7 @@ class _Verifier:
         # A transformers model under `context` has become several modules by now.
         source, self._options = self._compilation.source, replace(self._compilation.options, after_pass=None)
         self._model_bounds = model_bounds(self._module, self._compilation.precision)
+        self._pass_bounds = EXACT
         self._near_ties = NearTies(self._module, self._jit, self._compilation.precision)
         self._oracles = Oracles(source, self._options)
         self.gaps = self._oracles.gaps()
@@ -194,7 +196,10 @@ class _Verifier:
     def _check_pass(self, name: str, _: ir.Module) -> None:
         self._options.progress(f"Checking {name}", 0, 0)
         module = self._compilation.for_reference()
-        self._check_reference("pass", name, Reference(module, self._jit), EXACT)
+        if IntegerOps.name in name.split(" + "):
+            # It sums in integers as a kernel would, and the passes after it inherit the difference.
+            self._pass_bounds = self._model_bounds
+        self._check_reference("pass", name, Reference(module, self._jit), self._pass_bounds)
 
     def _check_reference(self, stage: Stage, name: str, reference: Reference, bounds: Bounds) -> None:
         for trial in self._trials:
