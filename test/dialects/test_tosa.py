@@ -17,7 +17,7 @@ def expected(name):
         return [archive[key] for key in archive if key.rpartition(".")[0] == name]
 
 
-@pytest.mark.parametrize("name", repeats(CASES, quick=["rescales"]))
+@pytest.mark.parametrize("name", repeats(CASES, quick=["rescales", "scatters"]))
 def test_ops_agree_with_the_reference_model(name, driver):
     assert_agree(run(*written("tosa", CASES[name]), driver)[0], expected(name))
 
@@ -36,7 +36,10 @@ def test_a_rescale_needs_no_64_bit_integers(each_driver):
 
 def test_every_op_that_is_let_through_has_a_case():
     texts = (written("tosa", case)[0] for case in CASES.values())
-    assert {name for text in texts for name in re.findall(r'"(tosa\.\w+)"', text)} == CHECKED
+    assert {name for text in texts for name in re.findall(r'"(tosa\.\w+)"', text)} == {
+        *CHECKED,
+        "tosa.scatter",
+    }
 
 
 def test_quant_types_only_name_the_storage(driver):
@@ -79,9 +82,43 @@ def test_two_dynamic_operands_meet(rows, driver):
 
 def test_what_is_not_checked_is_refused_by_name():
     def program(p):
-        x = p.input((1, 4, 2), "i8")
-        scattered = p.op("scatter", x, p.input((1, 1), "i32"), p.input((1, 1, 2), "i8"))
-        return rescale(p, scattered, "i8", [30], mode="INEXACT")
+        return rescale(p, p.input((1, 4, 2), "i8"), "i8", [30], mode="INEXACT")
 
-    with pytest.raises(pipeline.CompileError, match=r"(?s)tosa.scatter is not supported.*INEXACT_ROUND"):
-        pipeline.lower(parse(written("tosa", program)[0]), "imported")
+    with pytest.raises(pipeline.CompileError, match=r"tosa.rescale is not supported with INEXACT_ROUND"):
+        pipeline.compile(parse(written("tosa", program)[0]))
+
+
+SCATTER = """!x = tensor<?x4x2x!quant.uniform<u8:f32, 0.5>>
+!new = tensor<?x1x2x!quant.uniform<u8:f32, 0.5>>
+func.func @main(%x: !x, %rows: tensor<?x1xi32>, %new: !new) -> !x {
+  %0 = tosa.scatter %x, %rows, %new : (!x, tensor<?x1xi32>, !new) -> !x
+  %1 = tosa.reverse %0 {axis = 2 : i32} : (!x) -> !x
+  return %1 : !x
+}
+"""
+
+
+def test_a_scatter_takes_codes_and_a_range_and_checks_its_indices(driver):
+    x, new = np.zeros((2, 4, 2), np.uint8), np.uint8([[[200, 1]], [[2, 3]]])
+    shapes = {"arg0": [(1, 3), 4, 2], "arg1": [(1, 3), 1], "arg2": [(1, 3), 1, 2]}
+    with pipeline.load(pipeline.compile(parse(SCATTER), target=driver.target, shapes=shapes)) as model:
+        result = model(x, np.int32([[3], [0]]), new)
+        with pytest.raises(pipeline.PipelineError, match="out of range"):
+            model(x, np.int32([[4], [0]]), new)
+    x[[0, 1], [3, 0]] = new[:, 0]
+    np.testing.assert_array_equal(result, x[..., ::-1])
+
+
+@pytest.mark.models
+def test_fourier_transforms(driver):
+    text = """!t = tensor<2x4x8xf32>
+    !half = tensor<2x4x5xf32>
+    func.func @main(%a: !t, %b: !t) -> (!half, !half, !t, !t, !t, !t) {
+      %0:2 = tosa.rfft2d %a : (!t) -> (!half, !half)
+      %1:2 = tosa.fft2d %a, %b {inverse = false} : (!t, !t) -> (!t, !t)
+      %2:2 = tosa.fft2d %a, %b {inverse = true} : (!t, !t) -> (!t, !t)
+      return %0#0, %0#1, %1#0, %1#1, %2#0, %2#1 : !half, !half, !t, !t, !t, !t
+    }"""
+    a, b = np.random.default_rng(0).standard_normal((2, 2, 4, 8), np.float32)
+    spectra = np.fft.rfft2(a), np.fft.fft2(a + 1j * b), np.fft.ifft2(a + 1j * b, norm="forward")
+    assert_agree(run(text, [a, b], driver)[0], [part for z in spectra for part in (z.real, z.imag)])

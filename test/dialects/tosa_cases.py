@@ -203,6 +203,12 @@ def moves(p):
     ]
 
 
+@case
+def scatters(p):
+    rows = p.given(np.int32([[4, 0, 2], [1, 4, 3]]), "i32")
+    return [p.op("scatter", p.input((2, 5, 3), x), rows, p.input((2, 3, 3), x)) for x in ("i8", "f32")]
+
+
 def products(p, element):
     x, pad, zeros = p.input((2, 7, 6, 4), element), (1, 2, 0, 1), (-7, 11)
     points = [zero(p, point if element == "i8" else 0, element) for point in zeros]

@@ -5,7 +5,7 @@ spellings    composites and custom calls that stand for an op, or for nothing
 carried      what goes round a loop: tuples, complex numbers, counters
 quant_types  ops on quant types, as DQ, the op and Q, or on their codes
 walk         calls the lowerings, which are in `elementwise`, `moves`, `products`, `reductions`,
-             `ordering` and `numerics`
+             `ordering`, `numerics` and `tosa`
 unsized      a module that keeps its `?`
 """
 

@@ -87,7 +87,7 @@ _NESTED = ("backend_config", "mhlo.backend_config", "mhlo.attributes")
 
 
 def is_hlo(op: ir.Operation) -> bool:
-    return _source_name(op).startswith(("stablehlo.", "chlo."))
+    return _source_name(op).startswith(("stablehlo.", "chlo.", "tosa.scatter", "tosa.fft2d", "tosa.rfft2d"))
 
 
 def title_of(op: ir.Operation) -> str:

@@ -14,7 +14,9 @@ from pipeline_ir.quantization import Quantization, is_quantized
 from pipeline_ir.traversal import body_of
 
 CASTS = ("uniform_quantize", "uniform_dequantize")
-_MOVES = frozenset({*MOVES, "bitcast_convert", "constant", "get_dimension_size"}) - {"concatenate"}
+_MOVES = frozenset({*MOVES, "bitcast_convert", "constant", "get_dimension_size", "tosa.scatter"}) - {
+    "concatenate"
+}
 _REDUCTIONS = ("reduce", "reduce_window")
 
 

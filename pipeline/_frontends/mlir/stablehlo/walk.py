@@ -11,7 +11,15 @@ from torch_mlir import ir
 
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.opaque_ops import keep_or_refuse
-from pipeline._frontends.mlir.stablehlo import elementwise, moves, numerics, ordering, products, reductions
+from pipeline._frontends.mlir.stablehlo import (
+    elementwise,
+    moves,
+    numerics,
+    ordering,
+    products,
+    reductions,
+    tosa,
+)
 from pipeline._frontends.mlir.stablehlo.node import (
     Lowering,
     Node,
@@ -58,7 +66,7 @@ LOWERINGS: MappingProxyType[str, Lowering] = MappingProxyType(
     {
         **{
             name: lowering
-            for kind in (elementwise, moves, numerics, ordering, products, reductions)
+            for kind in (elementwise, moves, numerics, ordering, products, reductions, tosa)
             for name, lowering in kind.LOWERINGS.items()
         },
         "@shape_assertion": _shape_assertion,
