@@ -150,5 +150,5 @@ def _op(name: str, left: Number, right: Number) -> Any:
     """An op of `arith`, or its result if both operands are constants."""
     if isinstance(left, int) and isinstance(right, int):
         return _FOLDS[name](left, right)
-    like = right if isinstance(left, int) else left
+    like = next(x for x in (left, right) if not isinstance(x, int))
     return build.apply(f"arith.{name}", _value(left, like), _value(right, like))

@@ -36,7 +36,7 @@ def sums(limit, dtype):
     )
 
 
-def test_products_are_exact(each_driver):
+def test_products_are_exact(driver):
     inputs = sums(2**31, np.int32), sums(2**24, np.int32), sums(2**33, np.int64)
     cases = [
         (operand, FixedPoint.of(scale), rounding)

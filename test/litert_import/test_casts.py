@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from litert_import.graphs import Graph, Quant, codes, floats, loaded, lowered, options
+from support.marks import repeats
 
 
-@pytest.mark.parametrize("device", ["reference", "vulkan"])
+@pytest.mark.parametrize("device", repeats(["reference", "vulkan"], quick=["vulkan"]))
 def test_ties_go_away_from_zero(driver, device):
     ties = (np.arange(-300, 300, dtype=np.float32) + 0.5) * np.float32([[0.5], [0.1], [0.037]])
     near = np.stack([ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties)])
@@ -43,7 +44,7 @@ def test_requantizing_between_all_types(driver):
     g.check(*results)
 
 
-@pytest.mark.parametrize("dtype", [np.int8, ml_dtypes.int4, ml_dtypes.int2])
+@pytest.mark.parametrize("dtype", repeats([np.int8, ml_dtypes.int4, ml_dtypes.int2], quick=[ml_dtypes.int4]))
 def test_dequantizing_constants(driver, dtype):
     g, scales = Graph(), np.abs(floats(6)) + 0.1
     quants = Quant(0.3, 1), Quant(scales, axis=1), Quant(scales, [0, 1, -1, 0, 1, 1], axis=1)

@@ -24,14 +24,24 @@ def total(g, op, x, **settings):
     return g.op(op, x, ints(-1), options("Reducer", keepDims=True), **settings)
 
 
-@pytest.mark.parametrize("seed", repeats(range(12), quick=[0]))
-@pytest.mark.parametrize("family", ELEMENTWISE)
-def test_every_code_and_every_pair_of_bytes(driver, family, seed):
+def check_every_code(family, seed):
     g = Graph()
     # LiteRT 2.3 has no kernel for an int8 ELU.
     missing = ["ELU"] if quantized.IS_BEFORE_2_4 else []
     chosen = [x for x in GENERATORS if x.build in ELEMENTWISE[family] and x.op not in missing]
     g.check(*(generator.build(EveryCode(generator.op, seed, g)) for generator in chosen))
+
+
+@pytest.mark.parametrize("seed", repeats(range(12), quick=[0]))
+@pytest.mark.parametrize("family", ELEMENTWISE)
+def test_every_code_and_every_pair_of_bytes(driver, family, seed):
+    check_every_code(family, seed)
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("family", ELEMENTWISE)
+def test_every_driver_gives_the_same_codes(each_driver, family):
+    check_every_code(family, 12)
 
 
 def test_an_elu_is_within_half_a_step(driver):

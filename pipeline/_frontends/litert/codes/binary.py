@@ -2,9 +2,16 @@
 
 import numpy as np
 
-from pipeline._frontends.litert.activations import code_range
 from pipeline._frontends.litert.codes import fractions
-from pipeline._frontends.litert.codes.coding import BYTES, Coding, codings, input_port, ratio_of, rescaled
+from pipeline._frontends.litert.codes.coding import (
+    BYTES,
+    Coding,
+    activated,
+    codings,
+    input_port,
+    ratio_of,
+    rescaled,
+)
 from pipeline._frontends.litert.node import Lowering, Node
 from pipeline._frontends.litert.ops.elementwise import RELATIONS
 from pipeline._tensor_ops.arithmetic import compare
@@ -67,8 +74,7 @@ def _mul(node: Node) -> Tensor:
 
 def _narrowing_mul(node: Node) -> Tensor:
     """An LSTM's output: two fractions of 15 bits give one of 7, whatever scales the file declares."""
-    port = node.outputs[0]
-    result = Coding.of(port, BYTES).within(code_range(node.option("fusedActivationFunction"), port))
+    result = activated(node, BYTES)
 
     def body(a: Scalar, b: Scalar) -> Scalar:
         product = ((a.to(np.int32) * b.to(np.int32) + (1 << 14)) >> 15).binary("min", 32767)

@@ -77,12 +77,13 @@ def codings(node: Node, inputs: int, types: Sequence[str] = ALL_TYPES) -> list[C
     """Those of the first operands, and of the result with its fused activation. All are of one type."""
     first = Coding.of(input_port(node, 0), types)
     others = [Coding.of(input_port(node, position), [first.dtype.name]) for position in range(1, inputs)]
-    result = Coding.of(node.outputs[0], [first.dtype.name])
-    return [
-        first,
-        *others,
-        result.within(code_range(node.option("fusedActivationFunction"), node.outputs[0])),
-    ]
+    return [first, *others, activated(node, [first.dtype.name])]
+
+
+def activated(node: Node, types: Sequence[str]) -> Coding:
+    """The result's, with the range that the fused activation leaves."""
+    port = node.outputs[0]
+    return Coding.of(port, types).within(code_range(node.option("fusedActivationFunction"), port))
 
 
 def input_port(node: Node, position: int) -> Port | None:
@@ -91,7 +92,7 @@ def input_port(node: Node, position: int) -> Port | None:
 
 def ratio_of(above: Sequence[float], below: Sequence[float]) -> float:
     """One product over another, for the kernels in which LiteRT's versions differ."""
-    return float(math.prod(map(_RATIO_TYPE, above)) / math.prod(map(_RATIO_TYPE, below)))
+    return float(np.divide(np.array(above, _RATIO_TYPE).prod(), np.array(below, _RATIO_TYPE).prod()))
 
 
 def rescaled(steps: Scalar, ratio: float) -> Scalar:

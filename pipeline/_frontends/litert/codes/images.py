@@ -34,9 +34,9 @@ def _average_pool(node: Node) -> Tensor:
     _, result = codings(node, 1)
 
     def mean(total: Scalar, count: Scalar) -> Scalar:
-        """With ties away from zero."""
+        """With ties away from zero. Past the end of a range, a window may be empty."""
         half = count >> 1
-        rounded = (total + half).where(total.compare("gt", 0), total - half) / count
+        rounded = (total + half).where(total.compare("gt", 0), total - half) / count.binary("max", 1)
         return rounded.clamp(result.low, result.high).to(result.dtype)
 
     def pool(x: Tensor, windows: list[Window]) -> Tensor:

@@ -43,8 +43,8 @@ def _softmax(node: Node) -> Tensor:
     inverses = elementwise(lambda total: fractions.reciprocal(total)[0], totals)
 
     def share(power: Scalar, total: Scalar, inverse: Scalar) -> Scalar:
-        shift = total.like(30 - _SUM_BITS + 31 - bits) - fractions.headroom(total)
-        steps = (fractions.product(power, inverse) >> (shift - 1).binary("min", 31)) + 1 >> 1
+        whole_bits = total.like(30 - _SUM_BITS) - fractions.headroom(total)
+        steps = _rounded(fractions.product(power, inverse), (whole_bits + (31 - bits)).binary("min", 32))
         return (steps + result.low).binary("min", result.high).to(result.dtype)
 
     return elementwise(share, powers, totals, inverses, dtype=result.dtype)
@@ -91,7 +91,12 @@ def _powers(gaps: Tensor, scale: float) -> Tensor:
 
 
 def _terms(powers: Tensor) -> Tensor:
-    return elementwise(lambda power: (power >> 30 - _SUM_BITS) + 1 >> 1, powers)
+    return elementwise(lambda power: _rounded(power, 31 - _SUM_BITS), powers)
+
+
+def _rounded(x: Scalar, shift: Scalar | int) -> Scalar:
+    """`x / 2**shift`, with ties up."""
+    return ((x >> (shift - 1)) + 1) >> 1
 
 
 def _totals(terms: Tensor, largest: int, *, may_saturate: bool = False) -> Tensor:
@@ -115,12 +120,13 @@ def _wide_softmax(x: Tensor, scale: float) -> Tensor:
         return exp((steps + 32767).clamp(-32768, 32767).to(np.int16)).to(np.int32)
 
     def inverse(total: Scalar) -> Scalar:
-        normal = ((total << fractions.headroom(total)) >> 13) + 1 >> 1
+        """The total is scaled into [1, 2), which the table's codes span."""
+        normal = _rounded(total << fractions.headroom(total), 14)
         return inverse_of_sum((normal - (3 << 15)).clamp(-32768, 32767).to(np.int16)).to(np.int32)
 
     def share(power: Scalar, total: Scalar, inverse: Scalar) -> Scalar:
-        shift = total.like(29) - fractions.headroom(total)
-        return (((power * inverse) >> shift) + 1 >> 1).clamp(0, 32767).to(np.int16)
+        shift = total.like(30) - fractions.headroom(total)
+        return _rounded(power * inverse, shift).clamp(0, 32767).to(np.int16)
 
     powers = elementwise(power, _gaps(x), dtype=np.int32)
     totals = _totals(powers, 32767)
