@@ -72,15 +72,22 @@ def test_verify_finds_the_layer_with_one_wrong_code(monkeypatch):
 
 
 @pytest.mark.models
+def test_verify_takes_mediapipes_ops_from_xnnpack():
+    g, valid_2x2 = Graph(), np.int32([2, 2, 2, 2, 2, 0, 0, 0, 0, 0]).tobytes()
+    pooled = g.op(
+        "MaxPoolingWithArgmax2D", g.input(floats(1, 4, 6, 3)), valid_2x2, outputs=2, shape=(1, 2, 3, 3)
+    )
+    model = g.model(g.op("MaxUnpooling2D", *pooled, valid_2x2, shape=(1, 4, 6, 3)))
+    assert pipeline.verify(model, device="reference").verified
+
+
+@pytest.mark.models
 def test_verify_says_why_litert_has_no_answer():
     g = Graph()
-    pool = np.int32([1, 2, 2, 2, 2, 0]).tobytes()
-    result = pipeline.verify(
-        g.model(*g.op("MaxPoolingWithArgmax2D", g.input(floats(1, 2, 2, 1)), pool, outputs=2)),
-        device="reference",
-    )
-    assert result.passed and not result.verified
-    assert "unresolved custom op: MaxPoolingWithArgmax2D" in str(result)
+    result = pipeline.verify(g.model(g.ABS(g.input(floats(2)), version=99)), device="reference")
+    assert result.passed
+    assert not result.verified
+    assert "'ABS' version '99'" in str(result)
 
 
 @pytest.mark.models

@@ -74,6 +74,7 @@ def test_a_counted_loop_that_fills_a_list_never_waits(driver):
         assert_same(ours(x), oracle(model, [x]))
 
 
+@pytest.mark.models
 def test_a_loop_that_the_data_ends_and_one_that_grows_and_a_branch(driver):
     g, row = Graph(), floats(3)
     x = g.input(row)

@@ -51,8 +51,9 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", repeats(CASES, quick=["fast"]))
-def test_the_detection_post_process(driver, case):
+@pytest.mark.parametrize("device", repeats(["reference", "vulkan"], quick=["reference"]))
+@pytest.mark.parametrize("case", repeats(CASES, quick=["regular"]))
+def test_the_detection_post_process(driver, case, device):
     is_quantized, count, settings = CASES[case]
     g, anchors = Graph(), codes(np.uint8, count, 4)
     if is_quantized:
@@ -66,15 +67,16 @@ def test_the_detection_post_process(driver, case):
     else:
         boxes, scores = floats(1, count, 4), floats(1, count, 4)
         operands = g.input(boxes), g.input(scores), g.constant(anchors / np.float32(256))
-    ours = loaded(model := g.model(*detect(g, *operands, **settings)))
+    ours = loaded(model := g.model(*detect(g, *operands, **settings)), device)
     columns = 1 if "use_regular_nms" in settings else settings.get("max_classes_per_detection", 1)
     few = np.where(np.arange(count)[:, None] < 2, scores, scores.min())
     for given in (scores, few, np.full_like(scores, scores.min())):
         assert_same_detections(ours(boxes, given), oracle(model, [boxes, given]), columns)
 
 
+@pytest.mark.models
 def test_mediapipes_pool_and_unpool(driver):
-    """LiteRT has neither, so numpy is the oracle."""
+    """LiteRT's own kernels have neither, so numpy is the oracle."""
     g, x = Graph(), np.round(floats(2, 5, 6, 3))
     same_2x3 = struct.pack("<10i", 1, 3, 2, 3, 2, 0, 0, 0, 0, 0)
     pooled = g.op("MaxPoolingWithArgmax2D", g.input(x), same_2x3, outputs=2)

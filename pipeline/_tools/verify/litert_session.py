@@ -41,7 +41,10 @@ class LiteRTSession:
             return self._run(model, "BUILTIN_REF", calls), doubt
         except NoAnswerError as error:
             doubt = f"only its optimized kernels run the model, and they round differently: {error}"
+        with suppress(NoAnswerError):
             return self._run(model, "BUILTIN_WITHOUT_DEFAULT_DELEGATES", calls), doubt
+        # Only XNNPACK has MediaPipe's ops.
+        return self._run(model, "BUILTIN", calls), doubt
 
     def _run(self, model: LiteRTModel, resolver: str, calls: Sequence[Call]) -> list[Array]:
         requests = []
