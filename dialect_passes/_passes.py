@@ -30,6 +30,7 @@ from dialect_passes._patterns.sink_into_region import SINK_INTO_REGION
 from dialect_passes._patterns.slice_of_cat import SLICE_OF_CAT
 from dialect_passes._patterns.slice_of_pad import SLICE_OF_PAD
 from dialect_passes._patterns.split_cat import SPLIT_CAT
+from dialect_passes._patterns.tabulate import TABULATE
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Pattern, Remark
 from dialect_passes._rewriting.settle import settle
@@ -103,12 +104,14 @@ class IntegerOps(Pass):
     """Turn products of dequantized operands into integer ops and a requantize. A code may change by one."""
 
     name = "integer-ops"
-    # Requantize with integers alone, and do the same to sums and pools of codes.
+    # Requantize with integers alone, and do the same to the other layers between codes.
     fixed_point: bool = False
 
     @property
     def patterns(self) -> Sequence[Pattern[Any]]:  # type: ignore[override]
-        return (INTEGER_PRODUCT, *((INTEGER_SUM, FIXED_POINT) if self.fixed_point else (REQUANTIZE_SUMS,)))
+        if self.fixed_point:
+            return INTEGER_PRODUCT, INTEGER_SUM, FIXED_POINT, TABULATE
+        return INTEGER_PRODUCT, REQUANTIZE_SUMS
 
 
 @dataclass(frozen=True)

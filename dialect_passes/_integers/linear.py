@@ -1,4 +1,7 @@
-"""Reads floats as `clamp(sum(integers * factor) + offset)`, where all but the integers are constants."""
+"""Reads floats as `clamp(sum(integers * factor) + offset)`, where all but the integers are constants.
+
+The integers are sums, codes, or the products of two tensors of codes.
+"""
 
 from __future__ import annotations
 
@@ -14,6 +17,7 @@ from dialect_passes._moves import Move, read_move
 from dialect_passes._moves.origins import constant_array, origins
 from dialect_passes._moves.views import read_load
 from dialect_passes._rewriting.pattern import Declined
+from pipeline_ir.build import apply, convert, elementwise
 from pipeline_ir.casts import Dequantize, codes_in
 from pipeline_ir.clamps import read_clamps
 from pipeline_ir.dequantized import Number
@@ -28,35 +32,32 @@ from pipeline_ir.values import type_of
 # How many ops one reading may look through.
 _MOST_STEPS = 64
 _ARITHMETIC = ("arith.addf", "arith.subf", "arith.mulf", "arith.divf")
-_RUN_TIME = Declined("it multiplies by what is not a constant")
 
 
 @dataclass(frozen=True, eq=False)
 class Term:
-    """The integers that `source` holds, after some moves, times a factor."""
+    """A tensor of integers times a factor. `reach` bounds the size of the integers."""
 
-    source: ir.Value
+    build: Callable[[], ir.Value]
     signed: bool
+    reach: int
     factor: Array
-    moves: tuple[Move, ...] = ()
+    # Whether they are a product's sums, and not codes.
+    is_sum: bool = False
 
-    @property
-    def bits(self) -> int:
-        return bit_width(storage_of(self.source))
+    def moved(self, move: Move, factor: Array) -> Term:
+        return replace(self, build=lambda: move.replay(self.build(), None), factor=factor)
 
-    @property
-    def reach(self) -> int:
-        """A bound on the size of the integers."""
-        cast = producer(self.source, "quant.scast")
-        if self.bits != 32 or not self.signed:
-            return 1 << self.bits - self.signed
-        return max(map(_largest_sum, origins(cast.operands[0] if cast else self.source)))
+    def times(self, other: Term) -> Term:
+        def body(x: ir.Value, y: ir.Value) -> ir.Value:
+            return apply(
+                "arith.muli", convert(x, "i32", signed=self.signed), convert(y, "i32", signed=other.signed)
+            )
 
-    def integers(self) -> ir.Value:
-        value = codes_in(self.source)
-        for move in self.moves:
-            value = move.replay(value, None)
-        return value
+        def build() -> ir.Value:
+            return elementwise([self.build(), other.build()], "i32", body)
+
+        return Term(build, True, self.reach * other.reach, np.asarray(self.factor * other.factor))
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,9 +139,16 @@ class _Reader:
         if op.name in ("arith.addf", "arith.subf"):
             right = right if op.name == "arith.addf" else right.map(np.negative)
             return Linear(left.terms + right.terms, np.asarray(left.offset + right.offset))
-        varying, fixed = (right, left) if right.terms and op.name == "arith.mulf" else (left, right)
-        by = fixed.offset if op.name == "arith.mulf" else 1 / fixed.offset
-        return _RUN_TIME if fixed.terms else varying.map(lambda array: array * by)
+        if not right.terms:
+            return left.map(lambda x: x * right.offset if op.name == "arith.mulf" else x / right.offset)
+        if op.name == "arith.divf":
+            return Declined("it divides by what is not a constant")
+        pairs = [x.times(y) for x in left.terms for y in right.terms]
+        if len(pairs) > 1 or any(pair.reach >= 1 << 31 for pair in pairs):
+            return Declined("it multiplies sums")
+        both = left.map(lambda x: x * right.offset), right.map(lambda x: x * left.offset)
+        crossed = (term for side in both for term in side.terms if not pairs or term.factor.any())
+        return Linear((*pairs, *crossed), both[0].offset)
 
     def _moved(self, found: Linear | Declined, move: Move) -> Linear | Declined:
         if isinstance(found, Declined):
@@ -151,16 +159,21 @@ class _Reader:
             if isinstance(grid, Declined) or (moved := grid.per_element.array) is None:
                 return Declined(f"the {move.kind} mixes an axis along which the constants vary")
             arrays.append(moved)
-        terms = (
-            replace(x, factor=y, moves=(*x.moves, move)) for x, y in zip(found.terms, arrays[1:], strict=True)
-        )
+        terms = (term.moved(move, factor) for term, factor in zip(found.terms, arrays[1:], strict=True))
         return replace(found, terms=tuple(terms), offset=arrays[0])
 
 
 def _integers(source: ir.Value, signed: bool) -> Linear:
     if (array := constant_array(source)) is not None:
         return Linear(offset=as_number(array, storage_of(source), signed=signed).astype(np.float64))
-    return Linear((Term(source, signed, np.ones(())),))
+    cast, bits = producer(source, "quant.scast"), bit_width(storage_of(source))
+    is_sum = bits == 32 and signed
+    reach = (
+        max(map(_largest_sum, origins(cast.operands[0] if cast else source)))
+        if is_sum
+        else 1 << bits - signed
+    )
+    return Linear((Term(lambda: codes_in(source), signed, reach, np.ones(()), is_sum),))
 
 
 def _dequantized(cast: Dequantize) -> Linear | Declined:

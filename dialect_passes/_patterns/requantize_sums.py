@@ -36,7 +36,7 @@ def _match(op: ir.Operation, *, fixed_point: bool) -> _Match | Declined | None:
     if isinstance(floats, Declined):
         is_input = cast and producer(cast.source) is None
         return Declined(f"it stays in floats: {floats.reason}") if fixed_point and not is_input else None
-    if not any(fixed_point or term.bits == 32 for term in floats.terms):
+    if not any(fixed_point or term.is_sum for term in floats.terms):
         return None
     if is_float(q.storage) or bit_width(q.storage) > 16:
         return Declined(f"its codes are {q.storage}")
@@ -48,7 +48,7 @@ def _match(op: ir.Operation, *, fixed_point: bool) -> _Match | Declined | None:
 
 
 def _rewrite(op: ir.Operation, match: _Match) -> Replacement:
-    codes = evaluate(match.formula, *(term.integers() for term in match.floats.terms), doc=REQUANTIZE)
+    codes = evaluate(match.formula, *(term.build() for term in match.floats.terms), doc=REQUANTIZE)
     return cast.replaced_by(codes) if (cast := Quantize.of(op)) else [codes]
 
 

@@ -16,7 +16,7 @@ def quantize_number(value: float, q: Quantization, *, rounding: Rounding) -> int
     return int(codes.flat[0]) if codes is not None and (codes == codes.flat[0]).all() else None
 
 
-def quantize_in_cells(value: float, q: Quantization, *, rounding: Rounding) -> Array | None:
+def quantize_in_cells(value: float | Array, q: Quantization, *, rounding: Rounding) -> Array | None:
     """The integer code of a number in each cell of the grid."""
     factors = scale_factors(q, rounding=rounding)
     with np.errstate(all="ignore"):
@@ -28,7 +28,7 @@ def quantize_in_cells(value: float, q: Quantization, *, rounding: Rounding) -> A
     return None if is_float(q.storage) or np.isnan(codes).any() else np.asarray(codes).astype(np.int64)
 
 
-def dequantize_number(code: float, q: Quantization) -> Array:
+def dequantize_number(code: float | Array, q: Quantization) -> Array:
     """What a code stands for in each cell of the grid."""
     wide = dtype_of(difference_type(q))
     with np.errstate(over="ignore"):

@@ -52,18 +52,35 @@ func.func @a_residual_sum_fits_32_bits(%a: tensor<?x!x>, %b: tensor<?x!y>) -> te
 
 // -----
 
+// CHECK-LABEL: @any_function_of_one_code_is_a_table
+// CHECK: %[[TABLE:.*]] = arith.constant dense<[0, 3, -4, -3]> : tensor<4xi8>
+// CHECK: tensor.extract %[[TABLE]]
+!x = !quant.uniform<i2:f32, 1.0>
+!y = !quant.uniform<i8:f32, 0.25>
+func.func @any_function_of_one_code_is_a_table(%a: tensor<?x!x>) -> tensor<?x!y> {
+  %x = quant.dcast %a : tensor<?x!x> to tensor<?xf32>
+  %y = math.tanh %x : tensor<?xf32>
+  // expected-remark @below {{fired: the function of codes became a table}}
+  %q = quant.qcast %y : tensor<?xf32> to tensor<?x!y>
+  return %q : tensor<?x!y>
+}
+
+// -----
+
 // CHECK-LABEL: @refusals
 // CHECK-COUNT-3: quant.qcast
 !q = !quant.uniform<i8:f32, 0.5>
 !t = tensor<4xf32>
-func.func @refusals(%a: tensor<4x!q>, %input: !t) -> (tensor<4x!q>, tensor<4x!q>, tensor<4x!q>) {
+func.func @refusals(%a: tensor<4x!q>, %b: tensor<4x!q>, %input: !t) -> (tensor<4x!q>, tensor<4x!q>, tensor<4x!q>) {
   %x = quant.dcast %a : tensor<4x!q> to !t
-  %bent = math.tanh %x : !t
+  %y = quant.dcast %b : tensor<4x!q> to !t
+  %sum = arith.addf %x, %y : !t
+  %bent = math.tanh %sum : !t
   // expected-remark @below {{declined: it stays in floats: math.tanh is not linear in any codes}}
   %0 = quant.qcast %bent : !t to tensor<4x!q>
-  %square = arith.mulf %x, %x : !t
-  // expected-remark @below {{declined: it stays in floats: it multiplies by what is not a constant}}
-  %1 = quant.qcast %square : !t to tensor<4x!q>
+  %ratio = arith.divf %x, %y : !t
+  // expected-remark @below {{declined: it stays in floats: it divides by what is not a constant}}
+  %1 = quant.qcast %ratio : !t to tensor<4x!q>
   %2 = quant.qcast %input : !t to tensor<4x!q>
   return %0, %1, %2 : tensor<4x!q>, tensor<4x!q>, tensor<4x!q>
 }

@@ -148,6 +148,23 @@ def test_fixed_point_takes_a_padded_mean_and_a_requantize(jit):
     assert_within_a_code(on_reference(module, g, jit), g.expected)
 
 
+def test_fixed_point_takes_a_gate_and_an_activation(driver):
+    def binary(name, function, a, b):
+        value = build.elementwise([a.value, b.value], "f32", lambda x, y: build.apply(name, x, y))
+        return Node(value, function(a.array, b.array))
+
+    with Graph() as g:
+        x = g.dq(g.input(np.arange(256).astype(np.int8).reshape(64, 4)), params(0.04, 120, "u8"))
+        gated = binary("arith.mulf", np.multiply, x, g.dq(g.codes(4), params(1 / 256, -128)))
+        shifted = binary("arith.addf", np.add, x, g.constant(np.full(4, 3, np.float32)))
+        swish = binary("arith.mulf", np.multiply, x, g.clamp(shifted, 0.0, 6.0))
+        g.finish(g.q(g.clamp(gated), params(0.02, -100)), g.q(swish, params(0.14, -110)))
+    module = in_integers(g, fixed_point=True)
+    assert not float_ops(module)
+    with pipeline.load(pipeline.compile(module, target=driver.target)) as model:
+        assert_within_a_code(model(*g.inputs), g.expected)
+
+
 @pytest.mark.parametrize("seed", repeats(range(4), quick=[0]))
 def test_our_back_end_runs_it_on_integer_kernels(seed, driver):
     g = layers(OPS if seed else COMMON, seed)
