@@ -4,7 +4,7 @@ import re
 
 from pipeline_ir.dtypes import is_float
 from pipeline_ir.scalar_ops import storage_of
-from pipeline_ir.traversal import nested_ops
+from pipeline_ir.traversal import arguments_of, dependencies, nested_ops, top_level_ops
 
 _NAMED = re.compile(r"matmul|matvec|vecmat|mmt4d|conv|contract|dot")
 
@@ -21,6 +21,11 @@ def _reduces(op):
 
 
 def float_ops(module):
-    """The names of the ops that give floats, scalars in a body included."""
-    ops = nested_ops(module.operation)
+    """The names of the ops that give floats, in a body too, but for those that depend on no argument."""
+    (function,) = (op.operation for op in module.body.operations)
+    varying, ops = set(arguments_of(function)), []
+    for op in top_level_ops(function):
+        if not varying.isdisjoint(dependencies(op)):
+            varying.update(op.results)
+            ops += nested_ops(op)
     return [op.name for op in ops if any(is_float(storage_of(result)) for result in op.results)]
