@@ -44,6 +44,8 @@ def test_a_static_quantize(target, rounding, disguised):
     for x, (scale, zero, dtype) in zip(inputs, cases, strict=True):
         scaled = x * (1 / np.float32(scale)) if rounding is Rounding.RECIPROCAL else x / np.float32(scale)
         codes = np.rint(scaled + zero) if rounding is Rounding.ZERO_FIRST else np.rint(scaled) + zero
+        if rounding is Rounding.TIES_AWAY:
+            codes = np.trunc(np.float64(scaled) + np.copysign(0.5, scaled)) + zero
         expected.append(saturated(codes, dtype))
 
     def quantize(x, scale, zero, dtype):
