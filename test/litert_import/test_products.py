@@ -20,6 +20,7 @@ from litert_import.graphs import (
     lowered,
     options,
     oracle,
+    sparse,
 )
 from litert_import.layers import BATCHED, DENSE, DEPTHWISE, SCHEMES, TRANSPOSED, VALID, activations
 from pipeline import CompileError, ModelError
@@ -125,6 +126,30 @@ def test_blockwise_weights(driver, device):
     expected = oracle(Interpreter(model_content=model, experimental_op_resolver_type=resolver), g.feeds)
     assert_same(loaded(model, device)(*g.feeds.values()), expected)
     assert kinds_of(model)[-1] == "linear_w4a8"
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_multiplier_is_right_to_its_last_bit(dtype):
+    """The bias puts each channel's sums around a tie, at up to 3e8. A scale's product in f32 misses those."""
+    g, zero, scales = Graph(), 128 * (dtype == np.uint8), np.float32([0.7123, 0.9371, 2.1e6])
+    x = g.input(np.arange(zero - 128, zero + 128).astype(dtype).reshape(1, 1, -1, 1), Quant(scales[0], zero))
+    bias = g.constant(np.int32(np.arange(-99.5, 100) * scales[2] / scales[0] / scales[1]))
+    matrix, filters = (
+        g.constant(np.full(shape, zero + 1, dtype), Quant(scales[1], zero))
+        for shape in ((200, 1), (200, 1, 1, 1))
+    )
+    g.check(
+        g.FULLY_CONNECTED(x, matrix, bias, options("FullyConnected"), quant=Quant(scales[2], zero)),
+        g.CONV_2D(x, filters, bias, options("Conv2D", strideW=1, strideH=1), quant=Quant(scales[2], zero)),
+        device="reference",
+    )
+
+
+def test_sparse_int8_weights_take_a_kernel_that_rounds_twice():
+    g, dense = Graph(), codes(np.int8, 8, 64) * (floats(8, 4) > 0).repeat(16, 1)
+    x, table = g.input(codes(np.int8, 50, 64) // 16, Quant(0.5, 3)), options("FullyConnected")
+    forms = [sparse(g, dense, (0, 1, 2), {1: 16}, Quant(scale)) for scale in (0.1, np.linspace(0.1, 0.3, 8))]
+    g.check(*(g.FULLY_CONNECTED(x, form, None, table, quant=Quant(1)) for form in forms), device="reference")
 
 
 def test_mediapipes_transposed_convolution():

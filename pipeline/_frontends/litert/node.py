@@ -38,6 +38,8 @@ class Port:
     # None for a dynamic size. As in LiteRT, a result's shape is only a hint: its kernel finds the true one.
     shape: tuple[int | None, ...]
     quantization: Scales | None = None
+    # Its operand is dense even so. LiteRT has other kernels for it, which may round otherwise.
+    is_sparse: bool = False
 
 
 class Subgraphs(Protocol):

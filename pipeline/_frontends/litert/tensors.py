@@ -103,7 +103,8 @@ class Tensors:
             sizes = listed(table.shapeSignature)
             pairs = zip(default, sizes if len(sizes) == len(default) else listed(table.shape), strict=True)
             shape = tuple(None if declared < 0 else size for size, declared in pairs)
-            self._ports[index] = Port(self.name(index), self.dtype(index), shape, self._scales(index))
+            scales, is_sparse = self._scales(index), table.sparsity is not None
+            self._ports[index] = Port(self.name(index), self.dtype(index), shape, scales, is_sparse)
         return self._ports[index]
 
     def contents(self, index: int) -> Array | None:

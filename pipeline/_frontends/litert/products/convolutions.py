@@ -39,8 +39,7 @@ def _depthwise_conv_2d(node: Node) -> Tensor:
     weights = Operand.of(node, 1, 4)
     if weights.tensor.shape[0] != 1:
         raise ModelError(f"its weights must have the shape [1, height, width, outputs], not {node[1].shape}")
-    weights = weights.transposed(3, 1, 2, 0)
-    return _per_channel(_sliding(node, weights))
+    return _per_channel(_sliding(node, weights.transposed(3, 1, 2, 0)))
 
 
 def _conv_3d(node: Node) -> Tensor:
@@ -62,14 +61,13 @@ def _mediapipe_transpose(node: Node) -> Tensor:
     padding, *strides = _MEDIAPIPE_OPTIONS.unpack_from(node.options)
     if min(strides) < 1:
         raise ModelError("its strides must be positive")
-    x, weights, windows = Operand.of(node, 0, 4), Operand.of(node, 1, 4), []
-    for count, kernel, stride in zip(
-        x.tensor.shape[1:3], weights.tensor.shape[1:3], strides[::-1], strict=True
-    ):
+
+    def window(count: int, kernel: int, stride: int) -> Window:
         cut = maximum(kernel - (count - 1) % stride - 1, 0) if padding == _MEDIAPIPE_SAME else 0
-        windows.append(
-            Window((count - 1) * stride + kernel - cut, kernel, stride, 1, cut // 2, cut - cut // 2, count)
-        )
+        return Window((count - 1) * stride + kernel - cut, kernel, stride, 1, cut // 2, cut - cut // 2, count)
+
+    x, weights = Operand.of(node, 0, 4), Operand.of(node, 1, 4)
+    windows = [*map(window, x.tensor.shape[1:3], weights.tensor.shape[1:3], strides[::-1])]
     return _per_channel(_layer(node, x, weights, node.optional(2), partial(_spread, windows)))
 
 
@@ -103,17 +101,8 @@ def _windows(node: Node, image: Sequence[int], weights: Sequence[int]) -> list[W
 
 def _layer(node: Node, x: Operand, weights: Operand, bias: Tensor | None, product: Product) -> Layer:
     """`weights` is [outputs, taps..., inputs]."""
-    summed = range(1, weights.tensor.rank)
-    return Layer(
-        x,
-        weights,
-        bias and reshape(bias, [-1]),
-        node.outputs[0],
-        product,
-        0,
-        summed,
-        node.option("fusedActivationFunction"),
-    )
+    summed, activation = range(1, weights.tensor.rank), node.option("fusedActivationFunction")
+    return Layer(x, weights, bias and reshape(bias, [-1]), node.outputs[0], product, 0, summed, activation)
 
 
 def _per_channel(layer: Layer, bias_type: int = 0) -> Tensor:
@@ -126,8 +115,9 @@ def _static(layer: Layer, bias_type: int) -> Tensor:
         return layer.in_floats()
     dtype = layer.x.tensor.dtype
     has_short_bias = layer.bias.dtype == np.int32 if layer.bias else bias_type == schema.TensorType.INT32
-    if dtype != np.uint8:
-        layer = replace(layer, weights=layer.weights.symmetric())
+    if dtype == np.uint8:
+        return requantized(layer, with_32_bit_sums, by_version=True)
+    layer = replace(layer, weights=layer.weights.symmetric())
     return requantized(layer, with_32_bit_sums if dtype != np.int16 or has_short_bias else with_64_bit_sums)
 
 

@@ -14,7 +14,7 @@ from pipeline._tensor_ops.scalar_functions import absolute
 from pipeline._tensor_ops.tensor import Tensor, constant
 
 
-class Rows(NamedTuple):
+class _Rows(NamedTuple):
     """Codes, and for each row a scale and perhaps a zero point, which broadcast against them."""
 
     codes: Tensor
@@ -27,7 +27,7 @@ class Rows(NamedTuple):
 
 def hybrid(layer: Layer, leading: int, *, is_asymmetric: bool, scales_in_turn: bool = False) -> Tensor:
     """The `leading` axes of the input count its rows. Most kernels first multiply the two scales."""
-    rows = quantized_rows(widened(layer.x.tensor), leading, is_asymmetric=is_asymmetric)
+    rows = _quantized_rows(layer, leading, is_asymmetric=is_asymmetric)
     sums = layer.product(rows.centred(), cast(signed(layer.weights.tensor), np.int32), None)
 
     def scaled(total: Scalar, of_weights: Scalar, of_row: Scalar) -> Scalar:
@@ -40,11 +40,8 @@ def hybrid(layer: Layer, leading: int, *, is_asymmetric: bool, scales_in_turn: b
 
 def blockwise(layer: Layer) -> Tensor:
     """For a matrix of inputs. The back end sums each block in integers."""
-    rows, codes, scales = (
-        quantized_rows(widened(layer.x.tensor), 1, is_asymmetric=True),
-        layer.weights.tensor,
-        layer.weights.scales,
-    )
+    rows = _quantized_rows(layer, 1, is_asymmetric=True)
+    codes, scales = layer.weights.tensor, layer.weights.scales
     assert scales.block
     given = GivenQuantization(codes.dtype, (1, scales.block), constant(scales.scale), constant(scales.zero))
     sums = layer.product(rows.centred(np.float32), dequantize(codes, given), None)
@@ -62,21 +59,22 @@ def signed(codes: Tensor) -> Tensor:
     return cast(codes, np.int8) if codes.array is None else constant(codes.array.view(np.int8))
 
 
-def quantized_rows(x: Tensor, leading: int, *, is_asymmetric: bool) -> Rows:
+def _quantized_rows(layer: Layer, leading: int, *, is_asymmetric: bool) -> _Rows:
+    x = widened(layer.x.tensor)
     return (_asymmetric if is_asymmetric else _symmetric)(x, range(leading, x.rank))
 
 
-def _symmetric(x: Tensor, axes: range) -> Rows:
+def _symmetric(x: Tensor, axes: range) -> _Rows:
     largest = reduction("max", elementwise(absolute, x), axes)
     largest = elementwise(lambda size: size.where(size.compare("ne", 0), 127), largest)
     inverse = elementwise(lambda size: size.like(127) / size, largest)
     codes = elementwise(
         lambda a, factor: _rounded(a * factor).clamp(-127, 127).to(np.int8), x, inverse, dtype=np.int8
     )
-    return Rows(codes, elementwise(lambda size: size / 127, largest), None)
+    return _Rows(codes, elementwise(lambda size: size / 127, largest), None)
 
 
-def _asymmetric(x: Tensor, axes: range) -> Rows:
+def _asymmetric(x: Tensor, axes: range) -> _Rows:
     """The scale and the zero point are found in f64, whose rounding decides the ties of a range like ±1."""
     low = elementwise(lambda a: a.binary("min", 0), reduction("min", x, axes))
     high = elementwise(lambda a: a.binary("max", 0), reduction("max", x, axes))
@@ -96,7 +94,7 @@ def _asymmetric(x: Tensor, axes: range) -> Rows:
         return (_rounded(a * factor) + zero.to(np.int32)).clamp(-128, 127).to(np.int8)
 
     inverse = elementwise(lambda step: step.like(1) / step, scale)
-    return Rows(elementwise(code, x, inverse, zero, dtype=np.int8), scale, zero)
+    return _Rows(elementwise(code, x, inverse, zero, dtype=np.int8), scale, zero)
 
 
 def _rounded(x: Scalar) -> Scalar:

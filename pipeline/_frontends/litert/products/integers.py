@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline._frontends.litert.activations import code_range
-from pipeline._frontends.litert.codes.coding import Coding
+from pipeline._frontends.litert.codes.coding import Coding, ratio_of
 from pipeline._frontends.litert.products.layer import Layer, Operand
 from pipeline._tensor_ops.arithmetic import cast, limits
 from pipeline._tensor_ops.loops import Body, elementwise
@@ -51,11 +51,19 @@ def _fixed_point(scale: FixedPoint, rounding: Rounding) -> Scaling:
     return Scaling(body, scale.tables)
 
 
-def requantized(layer: Layer, scaler: Scaler) -> Tensor:
+def requantized(layer: Layer, scaler: Scaler, *, by_version: bool = False) -> Tensor:
+    """`by_version` is for the kernels in which LiteRT 2.3 multiplies two single scales in f32."""
     result = Coding.of(layer.result).within(code_range(layer.activation, layer.result))
     if layer.x.scales.scale.size > 1:
         raise CompileError("its input must have one scale and one zero point")
-    scale = layer.x.scales.scale.astype(np.float64) * layer.weight_scales / result.scale
+    of_input, of_weights = layer.x.scales.scale, layer.weight_scales
+    is_rounded = by_version and of_weights.size == 1
+    product = (
+        np.array([ratio_of([*of_input, *of_weights], [])])
+        if is_rounded
+        else of_input.astype(float) * of_weights
+    )
+    scale = product / result.scale
     if not (np.isfinite(scale) & (scale >= 0)).all():
         raise ModelError("its scales must be finite, and not negative")
     sums = exact_sums(layer)

@@ -8,7 +8,12 @@ from ai_edge_litert.schema_py_generated import FullyConnectedOptionsWeightsForma
 from pipeline._frontends.litert.node import Lowering, Node, Port
 from pipeline._frontends.litert.products.doubles import as_in_f64
 from pipeline._frontends.litert.products.hybrid import blockwise, hybrid
-from pipeline._frontends.litert.products.integers import requantized, with_32_bit_sums, with_64_bit_sums
+from pipeline._frontends.litert.products.integers import (
+    Scaler,
+    requantized,
+    with_32_bit_sums,
+    with_64_bit_sums,
+)
 from pipeline._frontends.litert.products.layer import Layer, Operand
 from pipeline._frontends.litert.tensors import listed
 from pipeline._tensor_ops.arithmetic import add, cast
@@ -46,20 +51,24 @@ def _fully_connected(node: Node) -> Tensor:
         raise CompileError("shuffled weights are not supported: convert the model again")
     if listed(getattr(node.options, "quantSpec", None)):
         raise CompileError("a 'quant_spec' of its own is not supported: quantize it in a standard scheme")
-    x, weights, activation = (
-        Operand.of(node, 0),
-        Operand.of(node, 1, 2),
-        node.option("fusedActivationFunction"),
-    )
+    x, weights = Operand.of(node, 0), Operand.of(node, 1, 2)
     if node.option("keepNumDims") and not are_alike(node[0].shape[-1:], node[1].shape[1:]):
         raise ModelError(f"weights of shape {node[1].shape} do not fit an input of shape {node[0].shape}")
-    layer = linear_layer(x, weights, node.optional(2), node.outputs[0], activation)
-    if is_floating(node[0].dtype):
-        result = of_float_rows(node, layer)
-    else:
-        layer = replace(layer, weights=weights.symmetric()) if layer.weight_scales.size > 1 else layer
-        result = requantized(layer, with_64_bit_sums if node[1].dtype == np.int16 else as_in_f64)
+    layer = linear_layer(
+        x, weights, node.optional(2), node.outputs[0], node.option("fusedActivationFunction")
+    )
+    result = (of_float_rows if is_floating(node[0].dtype) else _of_codes)(node, layer)
     return reshape(result, (*node[0].shape[:-1], layer.channels)) if node.option("keepNumDims") else result
+
+
+def _of_codes(node: Node, layer: Layer) -> Tensor:
+    if layer.weight_scales.size > 1:
+        layer = replace(layer, weights=layer.weights.symmetric())
+    if (port := node.inputs[1]) and port.is_sparse:
+        return requantized(layer, with_32_bit_sums, by_version=True)
+    if node[1].dtype == np.int16:
+        return requantized(layer, with_64_bit_sums, by_version=True)
+    return requantized(layer, as_in_f64)
 
 
 def _batch_matmul(node: Node) -> Tensor:
@@ -76,7 +85,9 @@ def _batch_matmul(node: Node) -> Tensor:
         return layer.in_floats()
     if layer.is_hybrid:
         return hybrid(layer, x.tensor.rank - 1, is_asymmetric=node.option("asymmetricQuantizeInputs"))
-    return requantized(layer, with_64_bit_sums if x.tensor.dtype == np.int16 else with_32_bit_sums)
+    return requantized(
+        layer, with_64_bit_sums if x.tensor.dtype == np.int16 else with_32_bit_sums, by_version=True
+    )
 
 
 LOWERINGS: dict[str, Lowering] = {"BATCH_MATMUL": _batch_matmul, "FULLY_CONNECTED": _fully_connected}
