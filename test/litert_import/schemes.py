@@ -16,6 +16,22 @@ _SIGNED_OPS = [
 ]
 
 
+def unpacked(model):
+    """The schema's objects, with the larger weights that the quantizer puts behind the flatbuffer."""
+    file = schema.ModelT.InitFromPackedBuf(model)
+    file.buffers = [
+        schema.BufferT(np.frombuffer(model, np.uint8, buffer.size, buffer.offset)) if buffer.size else buffer
+        for buffer in file.buffers
+    ]
+    return file
+
+
+def packed(file):
+    builder = flatbuffers.Builder()
+    builder.Finish(file.Pack(builder), b"TFL3")
+    return bytes(builder.Output())
+
+
 def _quantized(method, network, *settings, ops=("*",), **keywords):
     """An op that cannot take the scheme stays in float."""
     quantizer = Quantizer(bytearray(network.model))
@@ -24,7 +40,7 @@ def _quantized(method, network, *settings, ops=("*",), **keywords):
     data = {"serving_default": [network.inputs]}
     ranges = quantizer.calibrate(data, num_threads=1) if quantizer.need_calibration else None
     model = bytes(quantizer.quantize(ranges, enable_progress_report=False).quantized_model)
-    file = schema.ModelT.InitFromPackedBuf(model)
+    file = unpacked(model)
     ports = [file.subgraphs[0].tensors[index] for index in file.subgraphs[0].inputs]
     inputs = {
         name: _as_taken(array, port)
@@ -56,14 +72,7 @@ def _weight_only(bits, **keywords):
 def _unsigned(network):
     """The quantizer has no uint8 weights, so this adds 128 to each code and zero point of an int8 model."""
     network = _static(8, 8, Granularity.TENSORWISE)(network)
-    file = schema.ModelT.InitFromPackedBuf(network.model)
-    # The quantizer puts larger weights behind the flatbuffer.
-    file.buffers = [
-        schema.BufferT(np.frombuffer(network.model, np.uint8, buffer.size, buffer.offset))
-        if buffer.size
-        else buffer
-        for buffer in file.buffers
-    ]
+    file = unpacked(network.model)
     graph, operators = file.subgraphs[0], []
     file.operatorCodes.append(
         schema.OperatorCodeT(schema.BuiltinOperator.QUANTIZE, None, 1, schema.BuiltinOperator.QUANTIZE)
@@ -104,12 +113,11 @@ def _unsigned(network):
             ]
         else:
             operators.append(operator)
-    graph.operators, builder = operators, flatbuffers.Builder()
-    builder.Finish(file.Pack(builder), b"TFL3")
+    graph.operators = operators
     inputs = {
         name: x.view(np.uint8) ^ 0x80 if x.dtype == np.int8 else x for name, x in network.inputs.items()
     }
-    return replace(network, model=bytes(builder.Output()), inputs=inputs)
+    return replace(network, model=packed(file), inputs=inputs)
 
 
 SCHEMES = {

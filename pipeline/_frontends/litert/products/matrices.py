@@ -9,7 +9,6 @@ from pipeline._frontends.litert.node import Lowering, Node, Port
 from pipeline._frontends.litert.products.doubles import as_in_f64
 from pipeline._frontends.litert.products.hybrid import blockwise, hybrid
 from pipeline._frontends.litert.products.integers import (
-    Scaler,
     requantized,
     with_32_bit_sums,
     with_64_bit_sums,
