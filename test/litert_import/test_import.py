@@ -103,6 +103,13 @@ def test_input_shapes(settings, shape):
     check(flattening(), [floats(*shape)], device="reference", **settings)
 
 
+def test_an_input_of_unknown_rank_takes_any_shape():
+    g = Graph()
+    check(
+        g.model(g.NEG(g.input(floats(), name="x"))), [floats(2, 3)], device="reference", shapes={"x": (2, 3)}
+    )
+
+
 def test_a_shape_of_another_rank_is_refused():
     with pytest.raises(UsageError, match="--shape x=2x2 does not fit"):
         compiled(flattening(), shapes=[{"x": (2, 2)}])

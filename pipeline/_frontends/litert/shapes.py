@@ -21,7 +21,8 @@ def input_shapes(signature: Signature, given: Shapes, signatures: Sequence[Signa
         elif any(_fits(other, name, sizes) for other in signatures):
             declared[name] = [ANONYMOUS if size is None else size for size in own]
         else:
-            declared[name] = [ANONYMOUS] * len(own)
+            # A tensor of unknown rank is written as a scalar.
+            declared[name] = [ANONYMOUS] * len(own or sizes)
         if names_batch and own[:1] == (None,):
             declared[name][0] = _BATCH
     return fix_shapes(declared, given)
