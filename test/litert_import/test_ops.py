@@ -163,6 +163,7 @@ def test_the_maximum_of_nothing_is_the_least_finite_float():
     g.check(g.REDUCE_MAX(positive, ints(0)), device="reference")
 
 
+@pytest.mark.models
 def test_random_ops_draw_from_their_distributions(driver):
     g, count, shares = Graph(), 4000, np.array([[0.1, 0.6, 0.3]], np.float32)
     seeds = options("Random", seed=3, seed2=4)
