@@ -27,7 +27,7 @@ from onnx.reference import ReferenceEvaluator
 import pipeline
 from onnx_import.graphs import run_onnx_runtime
 from onnx_import.isolation import CRASHED, in_a_process
-from pipeline._frontends.onnx.node import RunTimeOperandError
+from pipeline._frontends.common.operands import RunTimeOperandError
 from pipeline_errors import CompileError, ModelError
 from support.strict import import_strictly
 
