@@ -97,9 +97,9 @@ def _type_of(leaf: Any) -> ir.Type:
 def adopt_jax_interface(module: ir.Module) -> None:
     """`cache['k']` is named `cache.k`, and `result[1]['k']` is `1.k`. A symbolic size keeps its name."""
     functions = functions_by_name(module)
-    if "jax.uses_shape_polymorphism" not in module.operation.attributes or "main" not in functions:
+    main = functions.get("main")
+    if main is None or not any("jax.result_info" in port for port in signature.result_attributes(main)):
         return
-    main = functions["main"]
     calls = [op for op in top_level_ops(main) if op.name == "func.call"]
     paths = {argument: getattr(argument.location, "name_str", "") for argument in arguments_of(main)}
     symbols: dict[ir.Value, str] = {}
