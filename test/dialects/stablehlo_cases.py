@@ -112,12 +112,9 @@ def integer_arithmetic(p, element):
 
 @case
 def bits_of_floats(p):
-    special = np.float32([0, -0.0, np.inf, -np.inf, np.nan, -np.nan, 1e-3, 7e4, 1.5, -2.5])
-    a, b = (p.given(x.copy(), "f32") for x in np.meshgrid(special, special))
-    total = "comparison_direction = #stablehlo<comparison_direction LT>, "
-    total += "compare_type = #stablehlo<comparison_type TOTALORDER>"
+    a = p.given(np.float32([0, -0.0, np.inf, -np.inf, np.nan, 1e-3, 7e4, 1.25, 1.75, -2.5]), "f32")
     return [
-        p.op("compare", a, b, element="i1", attributes=total),
+        p.op("map", a, a, attributes=f"dimensions = {array(0)}", region=combining("multiply", "f32")),
         p.op("reduce_precision", a, attributes="exponent_bits = 4 : i32, mantissa_bits = 1 : i32"),
         p.op("bitcast_convert", p.input(S, "f32"), shape=(*S, 4), element="ui8"),
         p.op("bitcast_convert", p.input((*S, 2), "i16"), shape=S, element="ui32"),
@@ -150,7 +147,6 @@ def sizes_as_operands(p):
         ),
         p.op("real_dynamic_slice", x, sizes(1, 0), sizes(3, 5), sizes(1, 2), shape=(2, 3)),
         p.op("broadcast", x, shape=(2, 4, 5), attributes=f"broadcast_sizes = {array(2)}"),
-        p.op("map", x, x, attributes=f"dimensions = {array(0, 1)}", region=combining("multiply", "f32")),
     ]
 
 
@@ -174,14 +170,14 @@ def chlo_functions(p):
 
 @case
 def chlo_broadcasts(p):
-    x, i, first = p.input(S, "f32", 0.1, 4), p.input(S, "i32"), f"broadcast_dimensions = {array(0)}"
-    column, counts = p.input([3], "f32", 0.5, 2), p.input([20], "i32", 1, 20)
+    x, i, last = p.input(S, "f32", 0.1, 4), p.input(S, "i32"), f"broadcast_dimensions = {array(1)}"
+    row, counts = p.input([20], "f32", 0.5, 2), p.input([20], "i32", 1, 20)
     floats = "add atan2 divide maximum minimum multiply power remainder subtract"
     integers = "and or xor shift_left shift_right_arithmetic shift_right_logical"
     less = "comparison_direction = #chlo<comparison_direction LT>"
-    flags = p.op("chlo.broadcast_compare", x, column, element="i1", attributes=f"{first}, {less}")
+    flags = p.op("chlo.broadcast_compare", x, row, element="i1", attributes=f"{last}, {less}")
     return [
-        *(p.op(f"chlo.broadcast_{name}", x, column, attributes=first) for name in floats.split()),
+        *(p.op(f"chlo.broadcast_{name}", x, row, attributes=last) for name in floats.split()),
         *(p.op(f"chlo.broadcast_{name}", i, counts) for name in integers.split()),
         p.op("chlo.broadcast_select", flags, i, counts, element="i32"),
     ]

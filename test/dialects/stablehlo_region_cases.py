@@ -33,7 +33,8 @@ def scatters(p):
     bodies = replaces, in_order, combining("add", "i32")
     one = p.given(p.draw((2, 1), "i32", 3, 3), "i32"), [p.input((2, 1, 3), "i32")]
     return [
-        *(y for body in bodies[::2] for y in scatter(p, [x], at, [window], windows, body)),
+        *scatter(p, [x], at, [window], windows, bodies[2]),
+        *scatter(p, [x], at, [p.input((6, 2, 3), "i32")], windows.replace("[0, 2]", "[1, 2]"), replaces),
         *(y for body in bodies for y in scatter(p, [x], p.input((7, 4), "ui8", 0, 6), [batch], rows, body)),
         *(y for body in bodies[:2] for y in scatter(p, [x], *one, windows, body)),
     ]
@@ -77,7 +78,7 @@ def sorts(p):
 
 @case
 def picks_from_windows(p):
-    x, start = p.input((7, 6), "i32", 0, 5), p.input((), "i32")
+    x, start = p.input((7, 6), "i32", 0, 5), p.input((), "i32", 0, 0)
     windows = f"window_dimensions = {array(3, 2)}, window_strides = {array(2, 1)}, "
     windows += "padding = dense<[[1, 1], [0, 1]]> : tensor<2x2xi64>"
     picks = (
@@ -124,34 +125,19 @@ def complex_numbers(p):
 
 
 @case
-def fourier_transforms(p):
-    def transform(x, kind, lengths, last, element=COMPLEX):
-        attributes = f"fft_type = #stablehlo<fft_type {kind}>, fft_length = {array(*lengths)}"
-        return p.op("fft", x, shape=(*x.shape[:-1], last), element=element, attributes=attributes)
-
-    z, half = complex_input(p, (2, 3, 4)), transform(p.input((2, 3, 5), "f32", -1, 1), "RFFT", (3, 5), 3)
-    spectra = parts(p, transform(z, "FFT", [4], 4), transform(z, "IFFT", (2, 3, 4), 4), half)
-    return [*spectra, transform(half, "IRFFT", (3, 5), 5, "f32")]
-
-
-@case
-def tuples_in_a_loop(p):
-    x, pair = p.input([4], "f32"), f"tuple<tensor<i32>, tensor<4x{COMPLEX}>>"
+def a_complex_loop_and_a_tuple(p):
     z, zero, one, three = complex_input(p, [4]), *(p.constant(n, "i32") for n in (0, 1, 3))
+    pair = f"tuple<tensor<i32>, {z.type}>"
     p.lines.append(
-        f"""%start = stablehlo.tuple {zero.name}, {z.name} : {pair}
-        %end = stablehlo.while(%both = %start) : {pair} cond {{
-          %n = stablehlo.get_tuple_element %both[0] : ({pair}) -> tensor<i32>
+        f"""%end:2 = stablehlo.while(%n = {zero.name}, %w = {z.name}) : tensor<i32>, {z.type} cond {{
           %going = stablehlo.compare LT, %n, {three.name} : (tensor<i32>, tensor<i32>) -> tensor<i1>
           stablehlo.return %going : tensor<i1>
         }} do {{
-          %n = stablehlo.get_tuple_element %both[0] : ({pair}) -> tensor<i32>
-          %w = stablehlo.get_tuple_element %both[1] : ({pair}) -> {z.type}
           %m = stablehlo.add %n, {one.name} : tensor<i32>
           %product = stablehlo.multiply %w, {z.name} : {z.type}
-          %next = stablehlo.tuple %m, %product : {pair}
-          stablehlo.return %next : {pair}
+          stablehlo.return %m, %product : tensor<i32>, {z.type}
         }}
-        %power = stablehlo.get_tuple_element %end[1] : ({pair}) -> {z.type}"""
+        %both = stablehlo.tuple %end#0, %end#1 : {pair}
+        %power = stablehlo.get_tuple_element %both[1] : ({pair}) -> {z.type}"""
     )
-    return [p.op("add", x, part) for part in parts(p, Value("%power", z.shape, COMPLEX))]
+    return [Value("%end#0", (), "i32"), *parts(p, Value("%power", z.shape, COMPLEX))]

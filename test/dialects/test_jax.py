@@ -1,5 +1,7 @@
 """What `jax.export` writes, against JAX on the CPU. Importing JAX is slow, so all its tests are here."""
 
+from pathlib import Path
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,8 +10,9 @@ from jax import export, lax, nn
 
 import pipeline
 from dialects.jax_cases import CASES, convolved, inputs_of, parts, pooled
+from support.marks import repeats
 
-WIDTH, HEADS, TOKENS, LONGEST = 16, 2, 50, 12
+WIDTH, HEADS, TOKENS, LONGEST = 16, 2, 50, 64
 
 
 def exported(function, *arguments, **options):
@@ -30,8 +33,8 @@ def assert_as_in_jax(model, function, *arguments):
             np.testing.assert_allclose(result.astype(float), numbers, 1e-4, 1e-5 * scale)
 
 
-def decoder():
-    """Two layers in Flax's manner. Its cache has the keys and values of each, and how many there are."""
+def decoder(depth):
+    """In Flax's manner. Its cache has each layer's keys and values, and how many there are."""
     draw = np.random.default_rng(0)
 
     def weights(*shape):
@@ -39,7 +42,7 @@ def decoder():
 
     table, places = weights(TOKENS, WIDTH) * 4, weights(LONGEST, WIDTH)
     shapes = [(WIDTH, 3, HEADS, 8), (HEADS, 8, WIDTH), (WIDTH, 32), (32, WIDTH)]
-    layers = [[weights(*shape) for shape in shapes] for _ in range(2)]
+    layers = [[weights(*shape) for shape in shapes] for _ in range(depth)]
 
     def step(tokens, cache):
         at = cache["index"] + jnp.arange(tokens.shape[1])
@@ -51,16 +54,19 @@ def decoder():
             v = following[f"v{n}"] = cache[f"v{n}"].at[:, at].set(v)
             mixed = nn.dot_product_attention(q, k, v, mask=jnp.arange(LONGEST) <= at[:, None])
             x += jnp.einsum("bthe,hed->btd", mixed, merge)
-            x += nn.gelu(nn.standardize(x) @ up, approximate=False) @ down
+            x += nn.gelu(nn.standardize(x) @ up) @ down
         logits = x[:, -1] @ table.T
         return {"logits": logits, "next": logits.argmax(-1), "cache": following}
 
-    empty = {f"{kind}{n}": np.zeros((2, LONGEST, HEADS, 8), np.float32) for kind in "kv" for n in range(2)}
+    empty = {
+        f"{kind}{n}": np.zeros((2, LONGEST, HEADS, 8), np.float32) for kind in "kv" for n in range(depth)
+    }
     return step, empty | {"index": np.int32(0)}
 
 
-def test_a_transformer_decodes_with_its_cache_on_the_device(driver):
-    step, cache = decoder()
+@pytest.mark.parametrize("depth", repeats([1, 3], quick=[1]))
+def test_a_transformer_decodes_with_its_cache_on_the_device(depth, driver):
+    step, cache = decoder(depth)
     tokens = jax.ShapeDtypeStruct(export.symbolic_shape("2, n", constraints=[f"n <= {LONGEST}"]), np.int32)
     state = {f"cache.{name}": f"cache.{name}" for name in cache}
     artifact = pipeline.compile(
@@ -76,16 +82,27 @@ def test_a_transformer_decodes_with_its_cache_on_the_device(driver):
             given, cache = chosen[:, None], wanted["cache"]
         for name, value in cache.items():
             np.testing.assert_allclose(model.state()[f"cache.{name}"], value, 1e-4, 1e-4)
-    assert "copy" not in {kernel.kind for kernel in artifact.manifest.kernels}
+    [entry], kernels = artifact.manifest.entry_points, artifact.manifest.kernels
+    kinds = [kernels[dispatch.kernel].kind for dispatch in entry.dispatches]
+    assert sum(kind.startswith("attention") for kind in kinds) >= depth
+    # What writes a cache moves fewer bytes than one holds.
+    moved = [x.bytes_moved for x, kind in zip(entry.dispatches, kinds, strict=True) if "scatter" in kind]
+    assert len(moved) >= depth and max(moved) < cache["k0"].nbytes
 
 
 @pytest.mark.models
 @pytest.mark.parametrize("length", [1, 5])
 def test_a_transformer_of_fixed_sizes_gives_its_cache_back(length, driver):
-    step, cache = decoder()
+    step, cache = decoder(2)
     tokens = np.arange(2 * length, dtype=np.int32).reshape(2, length)
     with pipeline.load(pipeline.compile(exported(step, tokens, cache), target=driver.target)) as model:
         assert_as_in_jax(model, step, tokens, step(tokens, cache)["cache"])
+
+
+@pytest.mark.models
+def test_the_manual_s_example(driver):
+    section = (Path(__file__).parents[2] / "docs/support.md").read_text().partition("\n## JAX\n")[2]
+    exec(section.split("```")[1].removeprefix("python"), {})
 
 
 def sampled(key, unused, weights):
@@ -96,7 +113,9 @@ def sampled(key, unused, weights):
     return {"y": lax.erf(x) + noise}
 
 
-@pytest.mark.parametrize("form", ["export", "text", "lowered text", "module", "platforms"])
+@pytest.mark.parametrize(
+    "form", repeats(["export", "text", "lowered text", "module", "platforms"], quick=["text"])
+)
 def test_every_form_of_a_sharded_program_is_read(form, tmp_path):
     arguments = np.uint32([5, 6]), np.ones(3, np.uint8), {"w": np.float32([0.5, -1])}
     platforms = ("cuda", "cpu") if form == "platforms" else None
@@ -126,7 +145,7 @@ def test_bytecode_is_read_unless_it_has_shardy_s_ops(tmp_path):
 def _symbolic_network(x, y):
     image = jnp.stack([x, y], -1)[:, :, None] * jnp.float32([1, 2, -1])[:, None]
     features = pooled(convolved(image, jnp.arange(54.0).reshape(3, 3, 2, 3) / 50, (2, 1)), padding="SAME")
-    return features.reshape(len(x), -1), features.mean((1, 2))
+    return features.reshape(x.shape[0], -1), features.mean((1, 2))
 
 
 SYMBOLIC = {

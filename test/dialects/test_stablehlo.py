@@ -13,6 +13,7 @@ import pipeline
 from dialects.program import Program, array, assert_agree, parse, run, written
 from dialects.stablehlo_cases import CASES, broadcast, combining, convolve, dot, pool
 from dialects.stablehlo_region_cases import complex_input, parts
+from pipeline._frontends.mlir.stablehlo.spellings import register_passes
 from pipeline._frontends.mlir.stablehlo.walk import LOWERINGS
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.context import run_passes
@@ -22,7 +23,10 @@ from support.marks import repeats
 
 def interpreted(text, inputs):
     module = parse(text)
-    run_passes(module, "func.func(chlo-legalize-to-stablehlo,stablehlo-legalize-deprecated-ops)")
+    register_passes()
+    run_passes(module, "func.func(chlo-legalize-to-stablehlo,canonicalize,stablehlo-canonicalize-dynamism)")
+    if "stablehlo.map" not in text:
+        run_passes(module, "func.func(stablehlo-legalize-deprecated-ops)")
     with module.context, ir.Location.unknown():
         arguments = [
             make_attribute(value)
@@ -53,11 +57,20 @@ def test_batch_norm_which_the_interpreter_lacks(driver):
     assert_agree(run(text, inputs, driver)[0], [(x - mean) / np.sqrt(variance + 0.01) * scale + offset])
 
 
+def test_total_order_and_leading_axes_which_the_interpreter_lacks():
+    p, ascending = Program("stablehlo"), np.float32([-np.nan, -np.inf, -1, -0.0, 0, 1, np.inf, np.nan])
+    attributes = "comparison_direction = #chlo<comparison_direction LT>, "
+    attributes += f"compare_type = #chlo<comparison_type TOTALORDER>, broadcast_dimensions = {array(0)}"
+    operands = p.given(np.tile(ascending, (8, 1)), "f32"), p.given(ascending, "f32")
+    text = p.text([p.op("chlo.broadcast_compare", *operands, element="i1", attributes=attributes)])
+    assert_agree([pipeline.load(parse(text), "reference")(*p.inputs)], [np.tri(8, k=-1, dtype=bool)])
+
+
 def test_every_op_that_is_let_through_has_a_case():
     texts = [written("stablehlo", case)[0] for case in (*CASES.values(), batch_norm, lambda p: network(p)[0])]
     names = {name.removeprefix("stablehlo.") for text in texts for name in re.findall(r'"(\w+\.\w+)"', text)}
     # The interpreter lacks these, so test_jax.py has them, as it does the custom calls.
-    against_jax = {"cholesky", "rng_bit_generator", "triangular_solve"}
+    against_jax = {"cholesky", "fft", "rng_bit_generator", "triangular_solve"}
     assert {name for name in LOWERINGS if name[0] != "@"} - names == against_jax
 
 
@@ -255,3 +268,15 @@ def test_computed_sizes_take_a_range(driver):
     x = np.float32([[1, 9], [7, 2], [3, 4]])
     results, _ = run(COMPUTED_SHAPES, [x], driver, shapes={"arg0": [(1, 8), 2]})
     assert_agree(results, [(x + np.float32([10, 20])).ravel()])
+
+
+def test_a_tuple_is_returned_as_its_tensors():
+    text = """!t = tensor<2xui8>  !inner = tuple<!t>  !outer = tuple<!t, !inner>
+      func.func @main(%x: !t) -> !outer {
+        %y = stablehlo.not %x : !t
+        %inner = stablehlo.tuple %x : !inner
+        %outer = stablehlo.tuple %y, %inner : !outer
+        return %outer : !outer
+      }"""
+    x = np.uint8([3, 200])
+    assert_agree(pipeline.load(parse(text), "reference")(x), [~x, x])

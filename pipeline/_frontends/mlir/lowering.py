@@ -22,6 +22,7 @@ from pipeline._frontends.mlir.opaque_ops import adopt_opaque_ops, lower_unsized_
 from pipeline._frontends.mlir.scalar_ports import legalize_ports
 from pipeline._frontends.mlir.scatter_loops import raise_scatter_loops
 from pipeline._frontends.mlir.stablehlo import lower_stablehlo
+from pipeline._frontends.mlir.stablehlo.spellings import unpack_tuples
 from pipeline._frontends.mlir.static_shapes import (
     dynamic_entry_points,
     fixed_shapes,
@@ -51,6 +52,8 @@ _LOADED = (ir.DenseElementsAttr, ir.IntegerAttr, ir.FloatAttr, ir.BoolAttr)
 
 def lower_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic: bool = False) -> None:
     """After `inline_calls`."""
+    for function in functions(module):
+        unpack_tuples(function)
     adopt_opaque_ops(module)
     legalize_ports(module)
     widen_odd_integers(module)

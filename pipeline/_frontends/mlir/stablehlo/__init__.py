@@ -1,8 +1,8 @@
 """StableHLO and CHLO, decoded onto the tensor ops.
 
 exports      JAX's files and objects, and the names that it records
-spellings    composites and custom calls that stand for an op, or for nothing
-carried      what goes round a loop: tuples, complex numbers, counters
+spellings    composites, custom calls and tuples, which stand for other ops or for nothing
+carried      what goes round a loop: complex numbers, counters, and what never changes
 quant_types  ops on quant types, as DQ, the op and Q, or on their codes
 walk         calls the lowerings, which are in `elementwise`, `moves`, `products`, `reductions`,
              `ordering`, `numerics` and `tosa`

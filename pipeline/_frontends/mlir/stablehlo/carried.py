@@ -1,6 +1,6 @@
 """What loops and branches carry, made fit for `scf` and the tensor ops.
 
-A tuple or a complex tensor goes round as its parts, and what never changes does not go round. A `while` that
+A complex tensor goes round as its parts, and what never changes does not go round. A `while` that
 counts, as JAX writes `scan` and `fori_loop`, becomes an `scf.for`.
 """
 
@@ -8,14 +8,13 @@ from collections.abc import Iterator, Sequence
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import return_of
 from pipeline._frontends.mlir.stablehlo.node import enum, is_complex
-from pipeline_ir import build, signature
+from pipeline_ir import build
 from pipeline_ir.build import create, tensor_type
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.control import blocks_of
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.traversal import is_used, nested_ops, producer, terminator
+from pipeline_ir.traversal import nested_ops, producer, terminator
 from pipeline_ir.values import is_tensor
 
 _WHILE, _BRANCHES = "stablehlo.while", ("stablehlo.if", "stablehlo.case")
@@ -25,42 +24,24 @@ def simplify_carried(function: ir.Operation) -> None:
     for op in [op for op in nested_ops(function) if op.name in (_WHILE, *_BRANCHES)]:
         if any(_part_types(type_) != [type_] for type_ in op.results.types):
             _carry_parts(op)
-    if any(isinstance(result.type, ir.TupleType) for result in return_of(function).operands):
-        _return_parts(return_of(function))
-        signature.update_type(function)
-        signature.set_result_attributes(function, [{} for _ in return_of(function).operands])
-    _see_through_tuples(function)
     for op in [op for op in nested_ops(function) if op.name == _WHILE]:
         _count(_without_invariants(op))
 
 
 def _part_types(type_: ir.Type) -> list[ir.Type]:
-    if isinstance(type_, ir.TupleType):
-        return [part for n in range(type_.num_types) for part in _part_types(type_.get_type(n))]
     if isinstance(type_, ir.RankedTensorType) and is_complex(type_.element_type):
         return [tensor_type(type_.shape, type_.element_type.element_type)] * 2
     return [type_]
 
 
 def _parts(value: ir.Value) -> list[ir.Value]:
-    if isinstance(type_ := value.type, ir.TupleType):
-        indices = ({"index": ir.IntegerAttr.get(build.as_type("i32"), n)} for n in range(type_.num_types))
-        items = [
-            create("stablehlo.get_tuple_element", type_.get_type(n), [value], at)
-            for n, at in enumerate(indices)
-        ]
-        return [part for item in items for part in _parts(item)]
-    part, *others = _part_types(type_)
+    part, *others = _part_types(value.type)
     return [create(f"stablehlo.{name}", part, [value]) for name in ("real", "imag")] if others else [value]
 
 
 def _whole(type_: ir.Type, parts: Iterator[ir.Value]) -> ir.Value:
-    if isinstance(type_, ir.TupleType):
-        return create(
-            "stablehlo.tuple", type_, [_whole(type_.get_type(n), parts) for n in range(type_.num_types)]
-        )
-    is_one = _part_types(type_) == [type_]
-    return next(parts) if is_one else create("stablehlo.complex", type_, [next(parts), next(parts)])
+    is_real = _part_types(type_) == [type_]
+    return next(parts) if is_real else create("stablehlo.complex", type_, [next(parts), next(parts)])
 
 
 def _return_parts(end: ir.Operation) -> None:
@@ -98,15 +79,6 @@ def _carry_parts(op: ir.Operation) -> None:
         )
         wholes = [_whole(type_, results) for type_ in op.results.types]
     replace_op(op, *wholes)
-
-
-def _see_through_tuples(function: ir.Operation) -> None:
-    for op in [op for op in nested_ops(function) if op.name == "stablehlo.get_tuple_element"]:
-        if whole := producer(op.operands[0], "stablehlo.tuple"):
-            replace_op(op, whole.operands[op.attributes["index"].value])
-    for op in reversed([op for op in nested_ops(function) if op.name == "stablehlo.tuple"]):
-        if not is_used(op.result):
-            op.erase()
 
 
 def _without_invariants(loop: ir.Operation) -> ir.Operation:

@@ -12,7 +12,6 @@ from pipeline._frontends.mlir.dialects.broadcasts import assert_equal_sizes
 from pipeline._frontends.mlir.stablehlo import scalars
 from pipeline._frontends.mlir.stablehlo.node import Lowering, Node, enum, name_of
 from pipeline._frontends.mlir.stablehlo.regions import Region
-from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.complex_numbers import (
     Complex,
     Value,
@@ -21,12 +20,12 @@ from pipeline._tensor_ops.complex_numbers import (
     real_elementwise,
 )
 from pipeline._tensor_ops.loops import elementwise, generic
-from pipeline._tensor_ops.movement import broadcast, reshape
+from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.positions import positions
 from pipeline._tensor_ops.reductions import reduce
-from pipeline._tensor_ops.scalar import Scalar, bits_of
+from pipeline._tensor_ops.scalar import Scalar, bits_of, is_floating
 from pipeline._tensor_ops.scalar_functions import bitcast
-from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, constant
+from pipeline._tensor_ops.tensor import Tensor, broadcast_shapes, constant, full
 from pipeline_ir import sizes
 from pipeline_ir.build import DYNAMIC
 from pipeline_ir.dtypes import dtype_of
@@ -81,13 +80,22 @@ def _without_a_loop(node: Node, operands: Sequence[Value]) -> Value | None:
         return getattr(x, name) if name in ("real", "imag") else None
     if len(node.dtypes) == 2:
         return Complex(*parts_of(operands)) if name == "complex" and x.shape == operands[1].shape else None
-    if name == "convert" and (x.dtype == node.dtype or (x.is_splat and np.can_cast(x.dtype, node.dtype))):
-        return x if x.dtype == node.dtype else broadcast(cast(_narrowed_splat(x), node.dtype), x.shape)
+    if name == "convert" and x.dtype == node.dtype:
+        return x
+    if name == "convert" and x.is_splat and x.array is not None and np.can_cast(x.dtype, node.dtype):
+        return full(x.shape, x.array.flat[0], node.dtype)
+    # JAX's softmax has this, which would keep the back end from recognising attention.
+    if name == "maximum" and x.is_splat and x.shape == operands[1].shape and _is_lowest(x):
+        return operands[1]
     if name == "compare":
         function: Any = partial(comparison_flag, str(enum(node.op, "comparison_direction")).lower())
     else:
         function = (_ON_FLAGS if node.dtype == np.bool_ else _ON_SIZES).get(name)
     return size_arithmetic.folded(function, parts_of(operands), node.dtype) if function else None
+
+
+def _is_lowest(splat: Tensor) -> bool:
+    return splat.known is not None and is_floating(splat.dtype) and splat.known.flat[0] == -np.inf
 
 
 def _narrowed_splat(x: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from torch_mlir import ir
 from torch_mlir._mlir_libs import _stablehlo
 
-from pipeline._frontends.mlir.stablehlo.node import Lowering, Node
+from pipeline._frontends.mlir.stablehlo.node import Lowering, Node, name_of
 from pipeline._tensor_ops.arithmetic import add, cast, subtract
 from pipeline._tensor_ops.complex_numbers import Complex, Value, parts_of
 from pipeline._tensor_ops.movement import dilated, flip, move_axis, reshape, transpose
@@ -16,6 +16,9 @@ from pipeline._tensor_ops.products import convolution, matmul, transposed_convol
 from pipeline._tensor_ops.scalar import bits_of
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline._tensor_ops.windows import Window, sliding
+from pipeline_ir.traversal import producer
+
+_VIEWS = ("convert", "dynamic_reshape", "reshape", "transpose")
 
 
 def algorithm_problem(op: ir.Operation) -> str | None:
@@ -53,8 +56,21 @@ def _dot_general(node: Node, a: Tensor, b: Tensor) -> Tensor:
     other_batch, other_depth = numbers.rhs_batching_dimensions, numbers.rhs_contracting_dimensions
     rows = [axis for axis in range(a.rank) if axis not in (*batch, *depth)]
     columns = [axis for axis in range(b.rank) if axis not in (*other_batch, *other_depth)]
-    product = matmul(_grouped(a, batch, rows, depth), _grouped(b, other_batch, other_depth, columns))
+    if _is_softmax(node.op.operands[1]):
+        # JAX's einsum may write attention as `v @ weights`, and the back end looks for `weights @ v`.
+        flipped = matmul(_grouped(b, other_batch, columns, other_depth), _grouped(a, batch, depth, rows))
+        product = move_axis(flipped, -1, -2)
+    else:
+        product = matmul(_grouped(a, batch, rows, depth), _grouped(b, other_batch, other_depth, columns))
     return reshape(product, [*(a.shape[axis] for axis in (*batch, *rows)), *(b.shape[n] for n in columns)])
+
+
+def _is_softmax(value: ir.Value) -> bool:
+    names = []
+    while (op := producer(value)) and len(op.operands) and len(names) < 2:
+        names += [] if name_of(op) in _VIEWS else [name_of(op)]
+        value = op.operands[0]
+    return names == ["divide", "exponential"]
 
 
 def _grouped(x: Tensor, batch: Sequence[int], *sides: Sequence[int]) -> Tensor:

@@ -1,21 +1,23 @@
 """The other ways in which JAX and XLA spell an op: as a composite, as a custom call, or in CHLO."""
 
 import re
+from functools import cache
 
 import numpy as np
 from torch_mlir import ir
+from torch_mlir._mlir_libs import _stablehlo
 
 from pipeline._frontends.common import hiding
-from pipeline._frontends.common.functions import module_ops
+from pipeline._frontends.common.functions import module_ops, return_of
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.stablehlo.node import is_complex, name_of
 from pipeline._frontends.mlir.stablehlo.scalars import function_of
 from pipeline._frontends.mlir.stablehlo.walk import LOWERINGS, defer, has_lowering
-from pipeline_ir import build
+from pipeline_ir import build, signature
 from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.context import run_passes
 from pipeline_ir.editing import before, rename, replace_op
-from pipeline_ir.traversal import arguments_of, functions_by_name, nested_ops
+from pipeline_ir.traversal import arguments_of, functions_by_name, is_used, nested_ops, producer
 from pipeline_ir.values import is_tensor
 
 # On one device, each gives back its operands.
@@ -25,6 +27,7 @@ _HINTS = (
 )
 _SHELVED = "pending.shelved."
 _BRACKETS = str.maketrans("()", "[]")
+register_passes = cache(_stablehlo.register_stablehlo_passes)
 
 
 def respell(module: ir.Module) -> None:
@@ -92,6 +95,7 @@ def expand_chlo(module: ir.Module) -> None:
     for op in own:
         rename(op, _SHELVED + op.name)
     hiding.hide(module, weights=False)
+    register_passes()
     run_passes(module, "func.func(chlo-legalize-to-stablehlo)")
     for op in nested_ops(module.operation):
         if op.name.startswith(_SHELVED):
@@ -115,3 +119,25 @@ def split_complex_constants(module: ir.Module) -> None:
             attributes = (make_attribute(np.broadcast_to(numbers[..., n], shape)) for n in (0, 1))
             parts = [build.create(op.name, value.type, [], {"value": value}) for value in attributes]
             replace_op(op, build.create("stablehlo.complex", op.result.type, parts))
+
+
+def unpack_tuples(function: ir.Operation) -> None:
+    """A tuple among the results becomes a result for each of its tensors."""
+
+    def leaves(value: ir.Value) -> list[ir.Value]:
+        whole = producer(value, "stablehlo.tuple")
+        return [leaf for item in whole.operands for leaf in leaves(item)] if whole else [value]
+
+    for op in [op for op in nested_ops(function) if op.name == "stablehlo.get_tuple_element"]:
+        if whole := producer(op.operands[0], "stablehlo.tuple"):
+            replace_op(op, whole.operands[op.attributes["index"].value])
+    end = return_of(function)
+    if (results := [leaf for value in end.operands for leaf in leaves(value)]) != list(end.operands):
+        with before(end):
+            ir.Operation.create(end.name, [], results)
+        end.erase()
+        signature.update_type(function)
+        signature.set_result_attributes(function, [{} for _ in results])
+    for op in reversed([op for op in nested_ops(function) if op.name == "stablehlo.tuple"]):
+        if not is_used(op.result):
+            op.erase()
