@@ -142,9 +142,12 @@ def test_bytecode_is_read_unless_it_has_shardy_s_ops(tmp_path):
         pipeline.compile(path)
 
 
-def _symbolic_network(x, y):
+def _symbolic_network(x, y, stride=2):
     image = jnp.stack([x, y], -1)[:, :, None] * jnp.float32([1, 2, -1])[:, None]
-    features = pooled(convolved(image, jnp.arange(54.0).reshape(3, 3, 2, 3) / 50, (2, 1)), padding="SAME")
+    features = pooled(
+        convolved(image, jnp.arange(54.0).reshape(3, 3, 2, 3) / 50, (stride, 1)),
+        padding="SAME" if stride == 2 else "VALID",
+    )
     return features.reshape(x.shape[0], -1), features.mean((1, 2))
 
 
@@ -175,7 +178,7 @@ SYMBOLIC = {
     "unsigned": lambda x, y: ((abs(x) * 90).astype(jnp.uint8) // 3).max(1),
     "random": lambda x, y: x * jax.random.bernoulli(jax.random.key(1), 0.5, y.shape),
     "network": _symbolic_network,
-    "gradient": lambda x, y: jax.grad(lambda x: jnp.sin(_symbolic_network(x, y)[1]).sum())(x),
+    "gradient": lambda x, y: jax.grad(lambda x: jnp.sin(_symbolic_network(x, y, 1)[1]).sum())(x),
 }
 
 
