@@ -71,7 +71,7 @@ def test_every_op_that_is_let_through_has_a_case():
     names = {name.removeprefix("stablehlo.") for text in texts for name in re.findall(r'"(\w+\.\w+)"', text)}
     # The interpreter lacks these, so test_jax.py has them, as it does the custom calls.
     against_jax = {"cholesky", "fft", "rng_bit_generator", "triangular_solve"}
-    assert {name for name in LOWERINGS if name[0] != "@"} - names == against_jax
+    assert {name for name in LOWERINGS if not name.startswith(("@", "tosa."))} - names == against_jax
 
 
 @dataclass

@@ -36,7 +36,7 @@ _REFINE_BUILTIN = "func.func(canonicalize,resolve-shaped-type-result-dims,canoni
 
 def dynamic_entry_points(module: ir.Module) -> list[ir.Operation]:
     entries = signature.entry_points(module)
-    return [entry for entry in entries if any(map(is_dynamic, arguments_of(entry)))]
+    return [entry for entry in entries if any(size < 0 for x in arguments_of(entry) for size in _shape(x))]
 
 
 def specialize_entry_points(module: ir.Module, shapes: Sequence[Shapes]) -> dict[str, dict[str, Shape]]:

@@ -51,7 +51,7 @@ class BackEnd:
 
 def _to_plain_linalg(module: ir.Module) -> list[str]:
     dialects = {op.name.partition(".")[0] for op in nested_ops(module.operation)}
-    if others := sorted(dialects & {"torch", "tosa", "stablehlo", "tm_tensor"}):
+    if others := sorted(dialects & {"torch", "tosa", "stablehlo", "chlo", "tm_tensor"}):
         raise UsageError(
             f"the back end takes linalg, and this IR has {others[0]} ops: run --import-model first"
         )

@@ -26,6 +26,7 @@ _LOWERED_DIALECTS = {
     "tm_tensor": "torch-dialect MLIR",
     "tosa": "TOSA",
     "stablehlo": "StableHLO",
+    "chlo": "StableHLO",
 }
 
 
