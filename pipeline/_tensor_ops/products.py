@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from torch_mlir import ir
 
@@ -22,6 +23,8 @@ from pipeline_errors import ModelError
 from pipeline_ir import build, tensors
 from pipeline_ir.attributes import INT8
 from pipeline_ir.halves import Halves
+
+_Item = TypeVar("_Item")
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,8 @@ class _Order:
         """The first size, the channels, and the spatial sizes."""
         return (shape[0], shape[-1], shape[1:-1]) if self.is_last else (shape[0], shape[1], shape[2:])
 
-    def joined(self, first: int, channels: Sequence[int], spatial: Sequence[int]) -> Shape:
+    def joined(self, first: _Item, channels: Sequence[_Item], spatial: Sequence[_Item]) -> tuple[_Item, ...]:
+        """Sizes, axes or indices, in this order."""
         return (first, *spatial, *channels) if self.is_last else (first, *channels, *spatial)
 
     def channel_axes(self, count: int, spatial_rank: int) -> range:
@@ -197,7 +201,8 @@ def _window_sums(
 
     def named(name: str, x: Tensor, filters: Tensor, *columns: int) -> Tensor:
         shape = order.joined(batch, columns, places)
-        start = bias and _spread(reshape(bias, columns), shape, order.channel_axes(len(columns), rank))
+        axes = order.channel_axes(len(columns), rank)
+        start = _spread(reshape(bias, columns), shape, axes) if bias else None
         return _named(name, x, filters, shape, windows, start)
 
     if is_named and groups == 1 and rank in order.dense:
@@ -225,7 +230,7 @@ def _window_sums(
     sums = reshape(
         contract(factors, (*shape, depth, *kernel), len(shape)), order.joined(batch, [outputs], places)
     )
-    return add(sums, bias and along(bias, *order.channel_axes(1, rank), sums.rank))
+    return add(sums, bias and along(bias, order.channel_axes(1, rank).start, sums.rank))
 
 
 def _spread(bias: Tensor, shape: Shape, axes: Sequence[int]) -> ir.Value:

@@ -116,6 +116,23 @@ def test_a_hybrid_layer_quantizes_ties_and_odd_ranges_as_litert_does(driver, sch
 
 
 @pytest.mark.parametrize("device", repeats(DEVICES, quick=["reference"]))
+def test_a_hybrid_layer_finds_the_same_scale_and_zero_point_for_any_range(driver, device):
+    """Half of the ranges put the zero point on a tie or beside one. It decides which end is clamped."""
+    g, random, count = Graph(), np.random.default_rng(0), 20_000
+    below = random.choice([255, 255, 85, 153, 187, 195, 225, 245, 267, 285, 315, 357, 3, 129], count)
+    units = random.integers(1, 1 << 16, count) * 2.0 ** random.integers(-40, 10, count)
+    ties = np.stack([-below, 510 - below], 1) // np.gcd(below, 510)[:, None] * units[:, None]
+    rows = np.float32([*ties, *floats(count, 2) * 10 ** floats(count, 2)])
+    rows[::7, 0] = np.nextafter(rows[::7, 0], 0)
+    weights = g.constant(np.eye(2, 8, dtype=np.int8), Quant(1))
+    x, table = (
+        g.input(np.pad(rows, ((0, 0), (0, 6)))),
+        options("FullyConnected", asymmetricQuantizeInputs=True),
+    )
+    g.check(g.FULLY_CONNECTED(x, weights, None, table), tolerance=0, device=device)
+
+
+@pytest.mark.parametrize("device", repeats(DEVICES, quick=["reference"]))
 def test_blockwise_weights(driver, device):
     """LiteRT has no reference kernel for these."""
     g = Graph()

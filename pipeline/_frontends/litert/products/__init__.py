@@ -3,7 +3,7 @@
 convolutions, matrices   decode an op into a `Layer`, and pick the arithmetic of its kernel
 layer                    an op apart from its scheme
 integers, doubles        a layer from codes to codes
-hybrid                   a layer that quantizes its float input as it runs
+hybrid, zero_points      a layer that quantizes its float input as it runs
 embeddings               rows of a table
 recurrent, gates         LSTMs, RNNs and SVDF
 integer_lstm, sigmoids   an LSTM from codes to codes

@@ -33,10 +33,16 @@ def _embedding_lookup(node: Node) -> Tensor:
     if scales.axis is None:
         scale = constant(scales.scale)
     else:
-        scale = rows_of(constant(scales.scale.reshape(table.tensor.shape[0], -1, 1)))
+        by_row = scales.scale.reshape(table.tensor.shape[0], -1, 1)
+        # The file has the scales of blocks as f16.
+        is_half = scales.block and np.array_equal(by_row.astype(np.float16), by_row)
+        scale = rows_of(constant(by_row, np.float16 if is_half else np.float32))
     blocks = reshape(codes, (ids.size, -1, scales.block or int(np.prod(codes.shape[1:]))))
     values = elementwise(
-        lambda code, factor: (code.to(np.float32) * factor).to(node.dtype), blocks, scale, dtype=node.dtype
+        lambda code, factor: (code.to(np.float32) * factor.to(np.float32)).to(node.dtype),
+        blocks,
+        scale,
+        dtype=node.dtype,
     )
     return reshape(values, codes.shape)
 

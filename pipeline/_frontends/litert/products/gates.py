@@ -8,6 +8,7 @@ import numpy as np
 from pipeline._frontends.litert.node import Node, Scales
 from pipeline._frontends.litert.products.layer import Operand
 from pipeline._tensor_ops.movement import concat
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError, ModelError
 
 # The input gate, the forget gate, the cell's candidate and the output gate. The candidate has no peephole.
@@ -40,16 +41,16 @@ class Gates:
         return self._joined(self.first + 4, _GATES, 2)
 
     def peepholes(self) -> Operand | None:
-        return self.node.optional(self.first + 10) and self._joined(self.first + 8, _PEEPING, 1)
+        return self._joined(self.first + 8, _PEEPING, 1) if self.node.optional(self.first + 10) else None
 
     def bias(self) -> Operand:
         return self._joined(self.first + 11, _GATES, 1)
 
     def projection(self) -> Operand | None:
-        return self.node.optional(self.first + 15) and Operand.of(self.node, self.first + 15, 2)
+        return Operand.of(self.node, self.first + 15, 2) if self.node.optional(self.first + 15) else None
 
-    def projection_bias(self) -> Operand | None:
-        return self.node.optional(self.first + 16) and Operand.of(self.node, self.first + 16, 1)
+    def projection_bias(self) -> Tensor | None:
+        return self.node.optional(self.first + 16)
 
     def gains(self) -> Operand | None:
         if self.first_gain is None or not self.node.optional(self.first_gain + 1):

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pipeline._frontends.litert.products.layer import Layer
+from pipeline._frontends.litert.products.zero_points import STEPS, zero_point
 from pipeline._tensor_ops.arithmetic import add, cast, multiply, subtract, widened
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.quantization import GivenQuantization, dequantize
@@ -75,20 +76,10 @@ def _symmetric(x: Tensor, axes: range) -> _Rows:
 
 
 def _asymmetric(x: Tensor, axes: range) -> _Rows:
-    """The scale and the zero point are found in f64, whose rounding decides the ties of a range like ±1."""
-    low = elementwise(lambda a: a.binary("min", 0), reduction("min", x, axes))
-    high = elementwise(lambda a: a.binary("max", 0), reduction("max", x, axes))
-
-    def step(low: Scalar, high: Scalar) -> Scalar:
-        return ((high.to(np.float64) - low.to(np.float64)) / 255).where(high.compare("ne", low), 1)
-
-    def zero_point(low: Scalar, high: Scalar, step: Scalar) -> Scalar:
-        from_low = (low * -128).compare("lt", high * 127)
-        end, code = low.where(from_low, high), step.like(-128).where(from_low, 127)
-        return (code - end.to(np.float64) / step).apply("math.round").to(np.int8)
-
-    steps = elementwise(step, low, high, dtype=np.float64)
-    zero, scale = elementwise(zero_point, low, high, steps, dtype=np.int8), cast(steps, np.float32)
+    below = elementwise(lambda least: (-least).binary("max", 0), reduction("min", x, axes))
+    above = elementwise(lambda most: most.binary("max", 0), reduction("max", x, axes))
+    scale = elementwise(lambda width: (width / STEPS).where(width.compare("ne", 0), 1), add(below, above))
+    zero = elementwise(zero_point, below, above, scale, dtype=np.int8)
 
     def code(a: Scalar, factor: Scalar, zero: Scalar) -> Scalar:
         return (_rounded(a * factor) + zero.to(np.int32)).clamp(-128, 127).to(np.int8)

@@ -37,7 +37,7 @@ def integer_lstm(gates: Gates) -> tuple[Function, Cell]:
     )
     if (power := kept.power) is None or not -15 <= power <= -9:
         raise ModelError("its cell's scale must be a power of two, from 2**-15 to 2**-9")
-    limit = int(min(np.float32(node.option("cellClip")) / kept.scale, ONE))
+    limit = int(np.minimum(np.float32(node.option("cellClip")) / kept.scale, ONE))
     logistic, candidate_tanh, cell_tanh = map(
         constant, (logistic_table(), tanh_table(_GATE_BITS), tanh_table(15 + power))
     )
@@ -51,7 +51,7 @@ def integer_lstm(gates: Gates) -> tuple[Function, Cell]:
         return _saturated(total.clamp(-limit, limit) if limit > 0 else total)
 
     def next_hidden(cell: Scalar, gate: Scalar) -> Scalar:
-        ratio = np.float32(2.0**-30 / float(output.scale))
+        ratio = float(np.float32(2.0**-30 / float(output.scale)))
         return output.code(rescaled(_at(logistic, gate) * _at(cell_tanh, cell), ratio))
 
     def step(x: Tensor, hidden: Tensor, cell: Tensor) -> list[Tensor]:

@@ -41,15 +41,14 @@ def _float_lstm(gates: Gates) -> tuple[Function, Cell]:
         by_gate = gates_of(gains.tensor, gates.order), gates_of(bias, gates.order)
         norms = {name: partial(_normalized, *(own[name] for own in by_gate)) for name in gates.order}
     if weights := gates.projection():
-        offset = gates.projection_bias()
-        projection = _linear(node, weights, offset and offset.tensor, _limit(node, "projClip"))
+        projection = _linear(node, weights, gates.projection_bias(), _limit(node, "projClip"))
     peepholes, activation = gates.peepholes(), _activation(node)
     cell = LSTM(
         _linear(node, gates.recurrent_weights()),
         gates.order,
         candidate=activation,
         activation=activation,
-        peepholes=peepholes and _real(peepholes),
+        peepholes=_real(peepholes) if peepholes else None,
         projection=projection,
         norms=norms,
         limit=_limit(node, "cellClip"),

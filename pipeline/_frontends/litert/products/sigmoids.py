@@ -42,7 +42,7 @@ def _exp(x: Array, bits: int) -> Array:
 
 def _twice_the_inverse(x: Array) -> Array:
     """`2 / (1 + x)` with 2 bits, by three steps of Newton's method."""
-    half = (x + ONE + 1) >> 1
+    half = (x + ONE + 1) // 2
     estimate = _product(half, _fixed(-32 / 17, 2)) + _fixed(48 / 17, 2)
     for _ in range(3):
         estimate = estimate + 4 * _product(estimate, _fixed(1, 2) - _product(half, estimate))
@@ -50,7 +50,7 @@ def _twice_the_inverse(x: Array) -> Array:
 
 
 def _product(x: Array, y: Array | int) -> Array:
-    return (x * y + (1 << 14)) >> 15
+    return (x * y + (1 << 14)) // (1 << 15)
 
 
 def _shifted(x: Array, by: int) -> Array:
