@@ -27,6 +27,7 @@ def rewrite(op: ir.Operation, x: QuantizedOperand) -> list[ir.Value]:
         position = ir.Operation.create("arith.index_castui", [ir.IndexType.get()], [code]).result
         return ir.Operation.create("tensor.extract", [element], [table, position]).result
 
+    assert x.parameters
     every_code = kit.make_constant(np.arange(256, dtype=np.uint8))
     table = kit.elementwise([kit.dequantize(every_code, x.parameters)], element, loops.apply)
     return [kit.elementwise([x.codes()], element, look_up)]

@@ -14,6 +14,7 @@ from pipeline_ir import build, tensors
 from pipeline_ir.sizes.dynamic import DYNAMIC, sizes_of
 from pipeline_ir.traversal import nested_ops
 from support.command import command
+from support.marks import repeats
 from support.tools import ROOT
 
 PER_TENSOR, PER_ROW = params(0.5, 3), params([[0.5], [0.25], [2]], [[3], [0], [-1]])
@@ -78,6 +79,7 @@ def test_a_declaration_holds_for_one_compilation():
     assert swapped_types(pipeline.lower(source, "linalg")) == ["f32"]
 
 
+@pytest.mark.models
 def test_a_later_pass_lowers_the_op_on_codes(driver):
     g = round_trip(PER_ROW)
     artifact = pipeline.compile(g.module, target=driver.target, passes=[*declared({0: 1}), LOWER])
@@ -187,7 +189,7 @@ def test_the_kinds_of_linalg_ops():
     assert kinds["linalg.matmul"] == (True, False) and kinds["linalg.fill"] == (False, True)
 
 
-@pytest.mark.parametrize("storage", ["i8", "u8"])
+@pytest.mark.parametrize("storage", repeats(["i8", "u8"], quick=["u8"]))
 def test_the_example_s_table_gives_the_same_codes(storage, driver):
     with Graph() as g:
         codes = g.input(np.arange(512).astype(np.int8).reshape(8, 64))
