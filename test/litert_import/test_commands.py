@@ -96,3 +96,12 @@ def test_verify_outlives_a_kernel_that_aborts():
     x = g.input(flat := np.zeros((1, 1000), np.int8), Quant(0.1), "x")
     model = g.model(g.SOFTMAX(x, options("Softmax", beta=1.0), quant=Quant(1 / 256, -128)))
     assert pipeline.verify(model, inputs={"x": flat}, device="reference").passed
+
+
+@pytest.mark.models
+def test_verify_passes_floats_whose_rounding_a_later_layer_magnifies():
+    g = Graph()
+    y = g.GELU(g.TANH(g.LOGISTIC(g.input(floats(256)))))
+    result = pipeline.verify(g.model(g.SIN(g.MUL(y, np.float32(1e6)))), device="reference")
+    assert result.verified
+    assert result.steps[0].difference.relative_error > 1e-4
