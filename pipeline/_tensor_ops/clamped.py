@@ -113,7 +113,7 @@ def put_windows(
 
 def _number(x: Tensor) -> int:
     assert x.known is not None
-    return x.known.item(0)  # type: ignore[no-any-return]
+    return x.known.item(0)
 
 
 def _fits(start: Tensor, last: Dim) -> bool:

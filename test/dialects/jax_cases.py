@@ -274,7 +274,7 @@ CASES |= {
     "at.set a slice": lambda x, y: x.at[1:3, 2:].set(y[:2, :6]).at[::2, 1].add(1),
     "at.set a row": lambda x, v, at: (x.at[at].set(v), x.at[at + 5].set(v), x.at[at].add(v)),
     "at.set points": lambda x, rows, v: x.at[rows, rows[::-1]].set(v),
-    "at.set many": lambda x, many, long: x.at[:, jnp.tile(many.ravel(), 2)].set(jnp.tile(long.ravel(), 2)),
+    "at.set many": lambda x, many: x.at[:, jnp.tile(many.ravel(), 7)].set(jnp.arange(4200.0)),
     "at.add many": lambda x, many, long: x.at[many // 2, many[::-1]].add(long),
     "at.apply": lambda v, rows: v.at[rows].apply(jnp.sin),
     "at.get": lambda x, rows: [x.at[rows].get(mode=mode) for mode in ("fill", "clip")],

@@ -125,7 +125,7 @@ def _count(loop: ir.Operation) -> None:
         bounds = [_as_index(start), _as_index(limit), build.index(1)]
         types = [type_ for n, type_ in enumerate(loop.results.types) if n != position]
         counted = ir.Operation.create("scf.for", types, [*bounds, *carried], regions=1)
-        results = list(counted.results)
+        results: list[ir.Value] = list(counted.results)
         results.insert(position, create("stablehlo.maximum", start.type, [start, limit]))
     block = counted.regions[0].blocks.append(ir.IndexType.get(), *types)
     with ir.InsertionPoint(block), loop.location:

@@ -57,11 +57,13 @@ _ON_FLAGS: dict[str, Callable[..., Any]] = {
 
 def problem(op: ir.Operation) -> str | None:
     is_elementwise = LOWERINGS.get(name_of(op)) is _elementwise
-    return "is not supported on complex numbers" if is_elementwise and not scalars.function_of(op) else None
+    return (
+        "is not supported on complex numbers" if is_elementwise and not scalars.element_function(op) else None
+    )
 
 
 def _elementwise(node: Node) -> Value | Sequence[Value]:
-    operands, function = _aligned(node), scalars.function_of(node.op)
+    operands, function = _aligned(node), scalars.element_function(node.op)
     assert function is not None
     shape = broadcast_shapes(*(x.shape for x in operands))
     if (result := _without_a_loop(node, operands)) is not None:
@@ -119,7 +121,7 @@ def _aligned(node: Node) -> list[Value]:
 
 def _bitcast(node: Node) -> Value | Sequence[Value]:
     """Between two widths, a last axis has the narrow pieces of a wide element, the lowest first."""
-    if scalars.function_of(node.op):
+    if scalars.element_function(node.op):
         return _elementwise(node)
     x, (source, target) = node[0], map(bits_of, (node[0].dtype, node.dtype))
     wide, narrow = (dtype_of(f"ui{bits}") for bits in sorted((source, target), reverse=True))

@@ -51,8 +51,8 @@ def _broadcast(x: Tensor, axes: Sequence[int], shape: Shape) -> Tensor:
     for size, axis in zip(x.shape, axes, strict=True):
         if size != 1:
             shape = movement.replace_axis(shape, axis, agree(size, shape[axis]))
-    if x.is_splat:
-        return full(shape, x.known.flat[0], x.dtype)  # type: ignore[union-attr]
+    if x.known is not None and x.is_splat:
+        return full(shape, x.known.flat[0], x.dtype)
     pairs = list(zip(x.shape, axes, strict=True))
     if [size for size, _ in sorted(pairs, key=lambda pair: pair[1]) if size != 1] == [
         n for n in shape if n != 1

@@ -93,7 +93,7 @@ def _getrf(node: Node) -> list[Tensor]:
     return [factors, add(swaps, 1), _first_failure(factors, "ne")]
 
 
-_LAPACK = {"getrf": _getrf, "potrf": _potrf, "trsm": _trsm}
+_LAPACK: dict[str, Lowering] = {"getrf": _getrf, "potrf": _potrf, "trsm": _trsm}
 LOWERINGS: dict[str, Lowering] = {
     **{f"@lapack_{kind}{name}_ffi": lowering for name, lowering in _LAPACK.items() for kind in "sd"},
     "@stablehlo.dynamic_rng_bit_generator": _random_bits,

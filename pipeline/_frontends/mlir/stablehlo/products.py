@@ -66,7 +66,7 @@ def _dot_general(node: Node, a: Tensor, b: Tensor) -> Tensor:
 
 
 def _is_softmax(value: ir.Value) -> bool:
-    names = []
+    names: list[str] = []
     while (op := producer(value)) and len(op.operands) and len(names) < 2:
         names += [] if name_of(op) in _VIEWS else [name_of(op)]
         value = op.operands[0]

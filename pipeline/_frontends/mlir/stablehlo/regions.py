@@ -7,7 +7,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.mlir.stablehlo.moves import constant_of
 from pipeline._frontends.mlir.stablehlo.node import Node, enum, is_complex, name_of
-from pipeline._frontends.mlir.stablehlo.scalars import function_of
+from pipeline._frontends.mlir.stablehlo.scalars import element_function
 from pipeline._tensor_ops.complex_numbers import ComplexScalar, Element, Value, next_element, parts_of
 from pipeline._tensor_ops.scalar import Scalar, is_unsigned
 from pipeline_ir.traversal import producer, terminator
@@ -20,7 +20,7 @@ _COMBINERS = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min
 
 def is_scalar_op(op: ir.Operation) -> bool:
     """Whether it may stand in a region."""
-    is_known = name_of(op) in (*_UNCHANGING, "constant", "return") or function_of(op) is not None
+    is_known = name_of(op) in (*_UNCHANGING, "constant", "return") or element_function(op) is not None
     return is_known and not any(shape_of(value) for value in (*op.operands, *op.results))
 
 
@@ -49,9 +49,10 @@ class Region:
             operands = list(map(element, op.operands))
             if name_of(op) == "constant":
                 values[op.result] = _only_element(constant_of(op))
+            elif compute := element_function(op):
+                values[op.result] = compute(*operands)
             else:
-                results = [function(*operands)] if (function := function_of(op)) else operands
-                values.update(zip(op.results, results, strict=True))
+                values.update(zip(op.results, operands, strict=True))
         returned = map(element, wanted or end.operands)
         return [
             part for x in returned for part in ((x.real, x.imag) if isinstance(x, ComplexScalar) else (x,))

@@ -24,7 +24,7 @@ from pipeline_ir.values import type_of
 Function = Callable[..., Any]
 
 
-def function_of(op: ir.Operation) -> Function | None:
+def element_function(op: ir.Operation) -> Function | None:
     """From an element of each operand to one of the result. None unless it is such an op, on these types."""
     name, (operands, results) = plain_name(op), element_types(op)
     if name == "compare":

@@ -11,7 +11,7 @@ from pipeline._frontends.common import hiding
 from pipeline._frontends.common.functions import module_ops, return_of
 from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.stablehlo.node import is_complex, name_of
-from pipeline._frontends.mlir.stablehlo.scalars import function_of
+from pipeline._frontends.mlir.stablehlo.scalars import element_function
 from pipeline._frontends.mlir.stablehlo.walk import LOWERINGS, defer, has_lowering
 from pipeline_ir import build, signature
 from pipeline_ir.constants import make_attribute, read_attribute
@@ -88,7 +88,9 @@ def expand_chlo(module: ir.Module) -> None:
     """Upstream writes those that have no lowering here, such as `lgamma`, in StableHLO."""
     ops = [inner for op in module_ops(module) for inner in nested_ops(op) if inner.name.startswith("chlo.")]
     own = [
-        op for op in dict.fromkeys(ops) if has_lowering(op) and (function_of(op) or op.name == "chlo.top_k")
+        op
+        for op in dict.fromkeys(ops)
+        if has_lowering(op) and (element_function(op) or op.name == "chlo.top_k")
     ]
     if len(own) == len(set(ops)):
         return

@@ -59,7 +59,7 @@ def lower_unsized(function: ir.Operation) -> None:
 def _suits_tensor_ops(op: ir.Operation) -> bool:
     if name_of(op) in scalars.NAMES or name_of(op).startswith(("chlo.broadcast_", "batch_norm")):
         return True
-    return not any(map(is_dynamic, (*op.operands, *op.results))) or scalars.function_of(op) is not None
+    return not any(map(is_dynamic, (*op.operands, *op.results))) or scalars.element_function(op) is not None
 
 
 def _prepare(op: ir.Operation) -> None:

@@ -56,7 +56,8 @@ def _shape_assertion(node: Node) -> list[Value]:
         raise CompileError(message)
     comparison = producer(node.op.operands[0])
     if comparison and holds.dtype == object and enum(comparison, "comparison_direction") == "EQ":
-        agree(*(side.known.item() for side in parts_of(map(node.read, comparison.operands))))  # type: ignore[union-attr]
+        sides = Node(comparison, list(map(node.read, comparison.operands)), node.read)
+        agree(*sides.sizes(0), *sides.sizes(1))
     else:
         require_zero(1 - holds.item(), message)
     return []
