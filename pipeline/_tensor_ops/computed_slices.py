@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from pipeline._tensor_ops.arithmetic import add, cast, compare, logical_and, multiply, subtract
-from pipeline._tensor_ops.checks import checked
+from pipeline._tensor_ops.checks import require
 from pipeline._tensor_ops.computed import is_at_most, known_size, size_from
 from pipeline._tensor_ops.gather import from_front, indexed
 from pipeline._tensor_ops.loops import elementwise
@@ -72,9 +72,9 @@ def _as_index(start: Tensor, size: Dim, name: str) -> Tensor:
     """From -1, a slice to 0 is empty."""
     first = elementwise(lambda index: from_front(index, size).where(index.compare("ne", -1), -1), start)
     fits = logical_and(compare("ge", first, 0), compare("lt", first, size))
-    return checked(
-        first, fits, f"the slice of one element in {short_name(name)} lies outside its axis of {size}"
-    )
+    # Even its shape would be wrong.
+    require(fits, f"the slice of one element in {short_name(name)} lies outside its axis of {size}")
+    return first
 
 
 def clamped_end(size: Dim, end: Scalar, step: Scalar) -> Scalar:
