@@ -208,15 +208,11 @@ def _window_sums(
     if is_named and groups == 1 and rank in order.dense:
         return named(order.dense[rank], x, weights, outputs)
     if is_named and groups == channels == outputs and rank in order.depthwise:
-        filters = reshape(weights, (outputs, *kernel))
-        return named(
-            order.depthwise[rank], x, move_axis(filters, 0, -1) if order.is_last else filters, outputs
-        )
+        filters = move_axis(reshape(weights, (outputs, *kernel)), 0, -1 if order.is_last else 0)
+        return named(order.depthwise[rank], x, filters, outputs)
     columns = groups, outputs // groups
-    x, weights = (
-        reshape(x, order.joined(batch, [groups, depth], sizes)),
-        reshape(weights, (*columns, *weights.shape[1:])),
-    )
+    x = reshape(x, order.joined(batch, [groups, depth], sizes))
+    weights = reshape(weights, (*columns, *weights.shape[1:]))
     if is_named and rank == 2:
         return named(order.grouped, x, weights, *columns)
     shape = order.joined(batch, columns, places)
@@ -227,9 +223,8 @@ def _window_sums(
         (widened(x), order.joined(0, [group, channel], [*map(Window.position, windows, slides, taps)])),
         (widened(weights), [group, *order.joined(output, [channel], taps)]),
     ]
-    sums = reshape(
-        contract(factors, (*shape, depth, *kernel), len(shape)), order.joined(batch, [outputs], places)
-    )
+    sums = contract(factors, (*shape, depth, *kernel), kept=len(shape))
+    sums = reshape(sums, order.joined(batch, [outputs], places))
     return add(sums, bias and along(bias, order.channel_axes(1, rank).start, sums.rank))
 
 

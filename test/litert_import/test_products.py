@@ -29,10 +29,6 @@ from support.marks import repeats
 DEVICES = ["reference", "vulkan"]
 
 
-def check_on_both(g, *outputs):
-    check(g.check(*outputs), g.feeds, device="reference")
-
-
 def every_layer(g, name):
     scheme = SCHEMES[name]
     image, rows = activations(g, scheme, 2, 7, 6, 8), activations(g, scheme, 2, 3, 5, 24)
@@ -64,7 +60,7 @@ def every_layer(g, name):
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_every_layer_in_each_scheme(driver, scheme):
     g = Graph()
-    check_on_both(g, *every_layer(g, scheme))
+    check(g.check(*every_layer(g, scheme)), g.feeds, device="reference")
 
 
 @pytest.mark.models
@@ -77,15 +73,17 @@ def test_convolutions_in_three_dimensions(driver):
     )
 
 
-def test_a_fully_connected_layer_rounds_as_a_product_of_doubles(driver):
+@pytest.mark.parametrize("device", repeats(DEVICES, quick=["reference"]))
+def test_a_fully_connected_layer_rounds_as_a_product_of_doubles(driver, device):
     """3 times the double nearest to 1/6 is below a half, but rounds to it. A fixed point would not."""
     g, random = Graph(), np.random.default_rng(0)
     x = g.input(np.arange(-3000, 3000, dtype=np.int16).reshape(-1, 1), Quant(0.5))
     scales = np.float32([1, 5, 1 / 8, 7, 3, 3e4, 1e-12, *2 ** random.uniform(-19, 2, 25)])
     centres = np.where(np.arange(32) < 7, 0, random.integers(-(2**14), 2**14, 32) / scales).clip(-2e9, 2e9)
     weights, bias = g.constant(np.ones((32, 1), np.int8), Quant(scales)), g.constant(centres.astype(np.int64))
-    check_on_both(
-        g, *(g.FULLY_CONNECTED(x, weights, bias, options("FullyConnected"), quant=Quant(n)) for n in (3, 49))
+    g.check(
+        *(g.FULLY_CONNECTED(x, weights, bias, options("FullyConnected"), quant=Quant(n)) for n in (3, 49)),
+        device=device,
     )
 
 
@@ -106,7 +104,8 @@ def test_sums_of_16_bit_codes_do_not_wrap(driver, scale, device):
     )
 
 
-@pytest.mark.parametrize("scheme", repeats(["hybrid", "hybrid_asymmetric"], quick=["hybrid_asymmetric"]))
+@pytest.mark.models
+@pytest.mark.parametrize("scheme", ["hybrid", "hybrid_asymmetric"])
 def test_a_hybrid_layer_quantizes_ties_and_odd_ranges_as_litert_does(driver, scheme):
     g = Graph()
     rows = np.float32(codes(np.int8, 40, 19) / 2)
@@ -184,19 +183,19 @@ def kinds_of(model):
     return re.findall(r'pipeline.kernel = "(\w+)"', str(lowered(model, "dispatches", target="amd")))
 
 
-@pytest.mark.parametrize(
-    ("scheme", "kind"),
-    [("float", "f32"), ("int8", "w8a8"), ("uint8", "w8a8"), ("int4", "w4a8"), ("wide", "w8a16")],
-)
-def test_each_layer_is_one_dispatch_on_packed_weights(scheme, kind):
-    g, scheme = Graph(), SCHEMES[scheme]
+KINDS = {"float": "f32", "int8": "w8a8", "uint8": "w8a8", "int4": "w4a8", "wide": "w8a16"}
+
+
+@pytest.mark.parametrize("name", repeats(KINDS, quick=["int8", "int4"]))
+def test_each_layer_is_one_dispatch_on_packed_weights(name):
+    g, scheme = Graph(), SCHEMES[name]
     x = layers.conv_2d(
         g, scheme, activations(g, scheme, 1, 9, 9, 16), (16, 3, 3, 16), activation=Activation.RELU6
     )
     x = layers.depthwise_conv_2d(g, scheme, x, (3, 3, 16), (2, 2))
     x = layers.transpose_conv(g, scheme, x, (16, 2, 2, 16), (1, 10, 10, 16), (2, 2))
     model = g.model(layers.fully_connected(g, scheme, x, (8, 16)))
-    assert kinds_of(model) == [f"{name}_{kind}" for name in ("conv", "depthwise", "linear", "linear")]
+    assert kinds_of(model) == [f"{kind}_{KINDS[name]}" for kind in ("conv", "depthwise", "linear", "linear")]
 
 
 @pytest.mark.parametrize(
