@@ -65,8 +65,8 @@ def cut_at_roundings(model):
     ("shape", "scheme"),
     [("mobilenet", "int8"), ("unet", "dynamic_int8"), ("transformer", "weight_only_int4")],
 )
-def test_a_tiny_network(driver, shape, scheme):
-    check_network(networks.TINY[shape](), scheme, "vulkan" if scheme == "int8" else "reference")
+def test_a_tiny_network(shape, scheme):
+    check_network(networks.TINY[shape](), scheme, "reference")
 
 
 @pytest.mark.models

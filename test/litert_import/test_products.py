@@ -73,7 +73,7 @@ def test_convolutions_in_three_dimensions(driver):
     )
 
 
-@pytest.mark.parametrize("device", repeats(DEVICES, quick=["reference"]))
+@pytest.mark.parametrize("device", repeats(DEVICES, quick=["vulkan"]))
 def test_a_fully_connected_layer_rounds_as_a_product_of_doubles(driver, device):
     """3 times the double nearest to 1/6 is below a half, but rounds to it. A fixed point would not."""
     g, random = Graph(), np.random.default_rng(0)
