@@ -12,7 +12,7 @@ from dialect_passes._integers.linear import Linear, per_element
 from dialect_passes._quant.arithmetic import ElementFunction, simplest
 from pipeline_ir import fixed_point
 from pipeline_ir.build import apply, convert
-from pipeline_ir.dtypes import Array, dtype_of
+from pipeline_ir.dtypes import Array, bit_width, dtype_of
 from pipeline_ir.quantization import Quantization
 
 # How far rounding the constants may move a result, in codes. Under 1, the result is at most one code off.
@@ -82,9 +82,16 @@ class Requantize:
     def _shifted_sum(self, bits: int, most_error: float) -> ElementFunction | None:
         """Several terms, or a bias too large for an i32, are added up with fractional bits."""
         terms, offset, element = self.steps.terms, self.steps.offset + self.zeros + 0.5, f"i{bits}"
-        largest = np.max(sum(term.reach * np.abs(term.factor) for term in terms) + np.abs(offset) + 1)
-        shift = bits - 2 - math.ceil(math.log2(largest))
-        if sum(term.reach for term in terms) + 1 > most_error * 2.0 ** (shift + 1):
+        sizes = [term.reach * np.abs(term.factor) for term in terms]
+        largest = sum(sizes) + np.abs(offset) + 1
+        shift = bits - 2 - math.ceil(math.log2(np.max(largest)))
+        # A factor's rounding grows with the integer, but only until that saturates the code by itself.
+        beyond = largest + (1 << bit_width(self.storage))
+        reaches = (
+            x.reach * ((beyond - size) / np.maximum(size, beyond - size))
+            for x, size in zip(terms, sizes, strict=True)
+        )
+        if np.max(sum(reaches)) + 1 > most_error * 2.0 ** (shift + 1):
             return None
         *factors, offset = (np.rint(x * 2.0**shift) for x in (*(term.factor for term in terms), offset))
         total = self._sum(element, factors, offset)

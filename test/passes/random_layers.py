@@ -138,7 +138,12 @@ class Layer:
             inner = self.viewed([np.roll(x, 1, axis) for x in longer], storage, is_weights, 0)
             return g.slice(inner, *[slice(None)] * axis, slice(1, None))
         source = shape
-        if kind == "collapse" and shape[axis] % 2 == 0 and not (in_blocks and g.dynamic):
+        # Where it might be a `?`, no size is a block's, or a 1 that the reshape drops.
+        if (
+            kind == "collapse"
+            and shape[axis] % 2 == 0
+            and not (g.dynamic and (in_blocks or shape[axis] == 2))
+        ):
             source = [*shape[:axis], 2, shape[axis] // 2, *shape[axis + 1 :]]
         elif kind == "expand" and is_weights and axis:
             source = [*shape[: axis - 1], shape[axis - 1] * shape[axis], *shape[axis + 1 :]]
