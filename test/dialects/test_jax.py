@@ -113,9 +113,7 @@ def sampled(key, unused, weights):
     return {"y": lax.erf(x) + noise}
 
 
-@pytest.mark.parametrize(
-    "form", repeats(["export", "text", "lowered text", "module", "platforms"], quick=["text"])
-)
+@pytest.mark.parametrize("form", repeats(["export", "text", "lowered text", "module", "platforms"], quick=[]))
 def test_every_form_of_a_sharded_program_is_read(form, tmp_path):
     arguments = np.uint32([5, 6]), np.ones(3, np.uint8), {"w": np.float32([0.5, -1])}
     platforms = ("cuda", "cpu") if form == "platforms" else None
@@ -133,6 +131,7 @@ def test_every_form_of_a_sharded_program_is_read(form, tmp_path):
     np.testing.assert_allclose(pipeline.load(source, "reference")(*leaves), sampled(*arguments)["y"], 1e-6)
 
 
+@pytest.mark.models
 def test_bytecode_is_read_unless_it_has_shardy_s_ops(tmp_path):
     x, path = np.float32([0.5, -1]), tmp_path / "model.mlirbc"
     path.write_bytes(exported(lax.erf, x).mlir_module_serialized)
