@@ -85,3 +85,81 @@ def test_a_tosa_variable_is_state(driver):
     with pipeline.load(pipeline.compile(parse(VARIABLES), target=driver.target)) as model:
         assert [model(np.int32([100, 200])).tolist() for _ in range(2)] == [[111, 222], [211, 422]]
         assert {name: x.tolist() for name, x in model.state().items()} == {"total": [210, 420]}
+
+
+IN_TOSA_REGIONS = """!t = tensor<2xi32>
+!n = tensor<1xi32>
+tosa.variable @total = dense<[10, 20]> : !t
+tosa.variable @step = dense<[1, 2]> : !t
+func.func @main(%count: !n, %clears: tensor<i1>) -> !t {
+  %zero = "tosa.const"() {values = dense<0> : !n} : () -> !n
+  %one = "tosa.const"() {values = dense<1> : !n} : () -> !n
+  %end = "tosa.while_loop"(%zero) ({
+  ^test(%i: !n):
+    %more = tosa.greater %count, %i : (!n, !n) -> tensor<1xi1>
+    tosa.yield %more : tensor<1xi1>
+  }, {
+  ^body(%i: !n):
+    %0 = tosa.variable_read @total : !t
+    %1 = tosa.variable_read @step : !t
+    %2 = tosa.add %0, %1 : (!t, !t) -> !t
+    tosa.variable_write @total, %2 : !t
+    %next = tosa.add %i, %one : (!n, !n) -> !n
+    tosa.yield %next : !n
+  }) : (!n) -> !n
+  %y = tosa.variable_read @total : !t
+  "tosa.cond_if"(%clears) ({
+    %0 = tosa.sub %y, %y : (!t, !t) -> !t
+    tosa.variable_write @total, %0 : !t
+    "tosa.yield"() : () -> ()
+  }, {
+    "tosa.yield"() : () -> ()
+  }) : (tensor<i1>) -> ()
+  return %y : !t
+}
+"""
+IN_SCF_REGIONS = """!t = tensor<2xi32>
+ml_program.global private mutable @total(dense<[10, 20]> : !t) : !t
+func.func @main(%count: tensor<1xi32>, %clears: i1) -> !t {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %step = arith.constant dense<[1, 2]> : !t
+  %number = tensor.extract %count[%c0] : tensor<1xi32>
+  %end = arith.index_cast %number : i32 to index
+  scf.for %i = %c0 to %end step %c1 {
+    %0 = ml_program.global_load @total : !t
+    %1 = arith.addi %0, %step : !t
+    ml_program.global_store @total = %1 : !t
+  }
+  %y = ml_program.global_load @total : !t
+  scf.if %clears {
+    %0 = arith.subi %y, %y : !t
+    ml_program.global_store @total = %0 : !t
+  }
+  return %y : !t
+}
+"""
+
+
+@pytest.mark.parametrize("text", [IN_TOSA_REGIONS, IN_SCF_REGIONS], ids=["tosa", "scf"])
+def test_loops_and_branches_read_and_write_variables(text, driver):
+    calls = [(3, False), (0, False), (2, True), (1, False)]
+    with pipeline.load(pipeline.compile(parse(text), target=driver.target)) as model:
+        results = [model(np.int32([count]), clears).tolist() for count, clears in calls]
+    assert results == [[13, 26], [13, 26], [15, 30], [1, 2]]
+
+
+def test_a_quantized_port_has_its_scale_and_zero_point(driver):
+    text = """!x = tensor<2x!quant.uniform<u8:f32, 0.5:200>>
+    !y = tensor<2x!quant.uniform<i5:f32, 0.25:-3>>
+    !w = tensor<2x!quant.uniform<i8:f32:0, {1.0, 2.0}>>
+    func.func @main(%x: !x, %w: !w) -> (!y, tensor<2xf32>) {
+      %0 = quant.dcast %x : !x to tensor<2xf32>
+      %1 = quant.qcast %0 : tensor<2xf32> to !y
+      %2 = quant.dcast %w : !w to tensor<2xf32>
+      return %1, %2 : !y, tensor<2xf32>
+    }"""
+    with pipeline.load(pipeline.compile(parse(text), target=driver.target)) as model:
+        ports = [*model["main"].inputs, *model["main"].outputs]
+    assert [port.scale for port in ports] == [0.5, 0, 0.25, 0]
+    assert [port.zero_point for port in ports[::2]] == [200, -3]

@@ -2,9 +2,9 @@
 
 from torch_mlir import ir
 
-from pipeline._frontends.common.functions import module_ops
-from pipeline._frontends.mlir.changed_inputs import thread_argument
-from pipeline_errors import CompileError
+from pipeline._frontends.common.functions import functions, module_ops
+from pipeline._frontends.mlir.dialects.control_flow import convert_to_scf
+from pipeline._frontends.mlir.variables import Variable
 from pipeline_ir import signature
 from pipeline_ir.attributes import INITIAL, STATE
 from pipeline_ir.build import attributes_of, create
@@ -12,7 +12,6 @@ from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.context import run_passes
 from pipeline_ir.control import function_of
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import body_of, symbol_name
 
 _LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
@@ -24,6 +23,8 @@ def legalize_globals(module: ir.Module) -> None:
     declared = [op.operation for op in module.body.operations if op.operation.name == "ml_program.global"]
     if not declared:
         return
+    for function in functions(module):
+        convert_to_scf(function)
     accesses: dict[str, list[ir.Operation]] = {symbol_name(declaration): [] for declaration in declared}
     for op in module_ops(module):
         if op.name in (*_LOADS, _STORE):
@@ -32,16 +33,8 @@ def legalize_globals(module: ir.Module) -> None:
         ops = accesses[symbol_name(declaration)]
         value = attributes_of(declaration).get("value")
         if any(op.name == _STORE for op in ops):
-            by_function: dict[ir.Operation, list[ir.Operation]] = {}
-            for op in ops:
-                if op.name == _STORE and op.parent.name != "func.func":
-                    reason = "cannot be in a loop or a branch: yield the value, and store it afterwards"
-                    raise CompileError(
-                        f"{describe_location(op.location)}: a store to @{symbol_name(declaration)} {reason}"
-                    )
-                by_function.setdefault(function_of(op), []).append(op)
-            for function, own in by_function.items():
-                _thread_state(function, declaration, own)
+            for function in dict.fromkeys(map(function_of, ops)):
+                _thread_state(function, declaration)
         elif value is not None:
             for op in ops:
                 with before(op):
@@ -51,10 +44,13 @@ def legalize_globals(module: ir.Module) -> None:
         declaration.erase()
 
 
-def _thread_state(function: ir.Operation, declaration: ir.Operation, accesses: list[ir.Operation]) -> None:
+def _thread_state(function: ir.Operation, declaration: ir.Operation) -> None:
+    def is_access(op: ir.Operation) -> bool:
+        return op.name in (*_LOADS, _STORE) and op.attributes["global"].value == symbol_name(declaration)
+
     arguments = signature.argument_attributes(function)
     state, initial = STATE.entry(symbol_name(declaration)), attributes_of(declaration).get("value")
     reset = {} if initial is None else INITIAL.entry(make_attribute(read_attribute(initial)))
     argument = body_of(function).add_argument(declaration.attributes["type"].value, declaration.location)
-    thread_argument(function, argument, accesses, _STORE, state)
+    Variable(is_access, _STORE).thread(function, argument, state)
     signature.set_argument_attributes(function, [*arguments, state | reset])
