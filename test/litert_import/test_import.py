@@ -188,3 +188,11 @@ def test_an_unknown_op_stays_opaque_with_its_options_and_scales():
     assert "(tensor<3x4xi8>) -> tensor<3x8xi8>" in text
     with pytest.raises(CompileError, match=r"its shapes are known only for an operand of \[None, 4\]"):
         lowered(g.model(y), shapes=[{"x": (3, 5)}])
+
+
+def test_a_shape_for_no_input_lists_those_of_every_signature():
+    first = Graph()
+    for g, key, name in ((first, "encode", "audio"), (Graph(first), "decode", "tokens")):
+        g.signature(key, y=g.NEG(g.input(floats(2), name=name)))
+    with pytest.raises(pipeline.UsageError, match=r"encode: .* are audio \[2\]\ndecode: .* are tokens \[2\]"):
+        pipeline.lower(first.model(), "imported", shapes={"token": (2,)})

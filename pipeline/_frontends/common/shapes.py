@@ -42,9 +42,9 @@ def for_each_model(
     own_keys = {
         key for given in shapes for key, value in given.items() if key in models and _are_shapes(value)
     }
-    loaded, misfits = {}, dict[_Key, set[Any]]()
+    loaded, misfits = {}, dict[_Key, dict[Any, str]]()
     for name in models:
-        misfits[name] = set()
+        misfits[name] = {}
         while name not in loaded:
             variants = [
                 {key: value for key, value in given.items() if key not in (*own_keys, *misfits[name])}
@@ -58,13 +58,19 @@ def for_each_model(
             try:
                 loaded[name] = load(name, list(compress(variants, is_distinct)) if any(variants) else [])
             except _MisfitError as error:
-                is_shared = error.key not in misfits[name] and any(error.key in given for given in shapes)
-                if not is_shared or all(
-                    error.key in misfits.get(other, ()) for other in models if other != name
-                ):
+                if error.key in misfits[name] or not any(error.key in given for given in shapes):
                     raise
-                misfits[name].add(error.key)
+                misfits[name][error.key] = str(error)
+                if all(error.key in misfits.get(other, ()) for other in models):
+                    problems = {key: misfits[key][error.key] for key in models}
+                    raise _MisfitError(_of_each(problems), error.key) from None
     return loaded
+
+
+def _of_each(problems: Mapping[Any, str]) -> str:
+    if len(distinct := set(problems.values())) == 1:
+        return distinct.pop()
+    return "\n".join(f"{name}: {problem}" for name, problem in problems.items())
 
 
 def _are_shapes(value: Any) -> bool:
