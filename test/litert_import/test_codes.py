@@ -125,3 +125,10 @@ def test_refusals(build, error, reason):
     g = Graph()
     with pytest.raises(error, match=reason):
         lowered(g.model(build(g, g.input(codes(np.int8, 2), Quant(1.5)))))
+
+
+def test_a_product_of_one_factor_rescales_an_input_but_not_a_constant():
+    g, array = Graph(), codes(np.int8, 4, 1)
+    sources = g.input(array, Quant(0.1, 3)), g.constant(array, Quant(0.1, 3))
+    products = (g.REDUCE_PROD(x, ints(1), options("Reducer"), quant=Quant(0.25, -2)) for x in sources)
+    g.check(*products, device="reference")

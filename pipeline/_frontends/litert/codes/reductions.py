@@ -59,6 +59,9 @@ def _product(node: Node) -> Tensor:
 
     def reducer(x: Tensor, axes: Sequence[int]) -> Tensor:
         count = int(math.prod(x.shape[axis] for axis in axes))
+        if count == 1 and x.array is not None:
+            # LiteRT copies a constant's codes, whatever the scales.
+            return x
         kept = [axis for axis in range(x.rank) if axis not in axes]
         require_at_most(1, count, "a quantized product needs at least one factor")
         scale = FixedPoint.of(source.scale / result.scale ** (1 / count)).narrowed()
