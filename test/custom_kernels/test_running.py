@@ -253,3 +253,23 @@ def test_its_tensors_stay_whole_where_others_are_split(driver):
     x, large, target = floats(900), floats(2000), make_target(max_buffer_bytes=4096)
     found = kinds(check(parsed(text), [NEGATE], [x, large], [x - abs(x), -large], target=target))
     assert found["my.negate"] == 1 and found["elementwise"] > 3
+
+
+@pytest.mark.parametrize(("element", "length"), [("i8", 6), ("i32", 2)])
+def test_a_kernel_may_ask_how_long_a_memref_is(element, length, driver):
+    code = f"""
+    gpu.func @length(%x: memref<?x{element}>, %y: memref<1xi32>) kernel
+        attributes {{known_block_size = array<i32: 1, 1, 1>}} {{
+      %c0 = arith.constant 0 : index
+      %size = memref.dim %x, %c0 : memref<?x{element}>
+      %length = arith.index_cast %size : index to i32
+      memref.store %length, %y[%c0] : memref<1xi32>
+      gpu.return
+    }}"""
+    text = """func.func @main(%x: tensor<2x3xi8>) -> tensor<1xi32> {
+      %y = "npu.length"(%x) : (tensor<2x3xi8>) -> tensor<1xi32>
+      return %y : tensor<1xi32>
+    }"""
+    artifact = pipeline.compile(parsed(text), target=driver.target, kernels=[Kernel("npu.length", code, 1)])
+    with pipeline.load(artifact) as model:
+        assert model(np.zeros((2, 3), np.int8)).tolist() == [length]

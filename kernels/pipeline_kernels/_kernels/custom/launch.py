@@ -72,7 +72,7 @@ def tensors_of(op: ir.Operation) -> list[tuple[str, ir.Value]]:
     return [(f"{side} {n}, a {x.type}", x) for side, values in sides for n, x in enumerate(values)]
 
 
-def _bytes_of(tensor: ir.Value) -> int:
+def bytes_of(tensor: ir.Value) -> int:
     return size_of(tensor) * stored_bits(type_of(tensor)) // 8
 
 
@@ -90,7 +90,7 @@ def _binding_problems(op: ir.Operation, binary: Binary) -> Iterator[str]:
 
 def _mismatch(buffer: Buffer, tensor: ir.Value) -> str | None:
     """Elements of any width but 32 may also be taken as words."""
-    element, nbytes = type_of(tensor), _bytes_of(tensor)
+    element, nbytes = type_of(tensor), bytes_of(tensor)
     bits = stored_bits(element)
     own = element if element in ("f16", "f32", "f64") else f"i{bits}"
     if buffer.element not in ("", own) and (buffer.element != "i32" or bits == 32):
@@ -117,7 +117,7 @@ def _capability_problems(binary: Binary, target: Target) -> Iterator[str]:
 
 
 def _limit_problems(op: ir.Operation, binary: Binary, target: Target) -> Iterator[str]:
-    sizes = [_bytes_of(tensor) for _, tensor in tensors_of(op)]
+    sizes = [bytes_of(tensor) for _, tensor in tensors_of(op)]
     if not all(binary.workgroup):
         yield f"its workgroup of {list(binary.workgroup)} has no invocations"
     uses = [

@@ -13,6 +13,7 @@ from pipeline_ir.context import describe_error, run_passes
 from pipeline_ir.custom_kernel import Code
 from pipeline_ir.editing import clone_ops, replacing
 from pipeline_ir.foreign import is_mlir
+from pipeline_ir.layout import stored_bits
 from pipeline_ir.locations import describe_location
 from pipeline_ir.traversal import (
     arguments_of,
@@ -26,7 +27,7 @@ from pipeline_ir.traversal import (
 from pipeline_ir.values import shape_of
 from pipeline_kernels._codegen.atomics import finish_atomic
 from pipeline_kernels._codegen.lowering import FINISH_SPIRV, TO_SPIRV, environment, serialize
-from pipeline_kernels._kernels.custom.launch import tensors_of
+from pipeline_kernels._kernels.custom.launch import bytes_of, tensors_of
 
 # Without one of these, upstream would silently compute in another type. The binary says which it needs.
 _FEATURES = (
@@ -59,6 +60,8 @@ def to_binary(code: Code, op: ir.Operation) -> bytes:
         code = _read(Path(code))
     if isinstance(code, bytes):
         return code
+    if isinstance(code, str) and code.endswith((".mlir", ".spv")):
+        raise CompileError(f"a string is MLIR itself. For a file, give Path({code!r})")
     if not isinstance(code, str) and not is_mlir(code):
         raise CompileError(f"its code is a {type(code).__name__}, and not MLIR, a path or bytes of SPIR-V")
     try:
@@ -105,6 +108,7 @@ def _lower(function: ir.Operation, module: ir.Module, op: ir.Operation) -> ir.Op
     _check_signature(function, op)
     _state_workgroup(function)
     _inline_helpers(function)
+    _state_lengths(function, op)
     run_passes(module, "gpu.module(canonicalize, fold-memref-alias-ops, lower-affine, arith-expand)")
     _check_body(function)
     _allocate_attributions(function)
@@ -136,6 +140,17 @@ def _inline_helpers(function: ir.Operation) -> None:
         raise CompileError("a function that it calls must have one block, and must not call itself")
     for helper in helpers.values():
         helper.erase()
+
+
+def _state_lengths(function: ir.Operation, op: ir.Operation) -> None:
+    """Upstream lowers no `memref.dim` of a `?`, and a binding is longer than its tensor."""
+    for argument, (_, tensor) in zip(arguments_of(function), tensors_of(op), strict=False):
+        if not argument.type.has_static_shape:
+            lanes = math.prod(getattr(argument.type.element_type, "shape", ()))
+            length = math.ceil(8 * bytes_of(tensor) / (lanes * stored_bits(_scalar(argument.type))))
+            for query in [use.owner.operation for use in argument.uses if use.owner.name == "memref.dim"]:
+                with replacing(query) as replace:
+                    replace(build.index(length))
 
 
 def _check_body(function: ir.Operation) -> None:
