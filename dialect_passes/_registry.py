@@ -14,6 +14,7 @@ from typing import Any
 
 from dialect_passes._passes import PASSES
 from dialect_passes._rewriting.passes import Pass, PatternPass
+from dialect_passes._rewriting.pattern import Pattern
 from pipeline_errors import UsageError
 from pipeline_ir.custom_kernel import Kernel
 
@@ -77,8 +78,14 @@ class Registry:
 
     def resolve(self, passes: Sequence[Pass | str]) -> list[Pass]:
         """Passes as they are, and names as the passes that they stand for."""
+        if isinstance(passes, Pass):
+            raise UsageError(f"passes must be a list, and not the pass {passes.name} alone")
         passes = passes.split(",") if isinstance(passes, str) else list(passes)
         for pass_ in passes:
+            if isinstance(pass_, Pattern):
+                raise UsageError(
+                    f"{pass_.name} is a pattern. Put it into a pass: PatternPass(name, [pattern])"
+                )
             if not isinstance(pass_, Pass | str):
                 raise UsageError(f"{pass_!r} is neither an instance of Pass nor a pass's name")
         return [self.create(pass_) if isinstance(pass_, str) else pass_ for pass_ in passes]

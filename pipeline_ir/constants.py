@@ -84,7 +84,11 @@ def make_attribute(array: Array, element: str | None = None) -> ir.DenseElements
     tensor = ir.RankedTensorType.get(array.shape, ir.Type.parse(name))
     if array.size and not any(array.strides):
         array = array.flat[:1]
-    bits = np.ascontiguousarray(array).reshape(-1).view(f"u{array.dtype.itemsize}")
+    bits = (
+        np.ascontiguousarray(array, array.dtype.newbyteorder("="))
+        .reshape(-1)
+        .view(f"u{array.dtype.itemsize}")
+    )
     if bit_width(name) % 8:
         bits = bits & bits.dtype.type((1 << bit_width(name)) - 1)
     return ir.DenseElementsAttr.get(bits, type=tensor)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -16,6 +15,7 @@ from torch_mlir import ir
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir.constants import read_attribute
 from pipeline_ir.dtypes import DType, dtype_of
+from pipeline_ir.locations import place_in_plugin
 from pipeline_ir.opaque import element_types
 from pipeline_ir.quantization import Quantization, is_quantized, storage_name
 from pipeline_ir.values import shape_of
@@ -60,10 +60,8 @@ class Kernel:
         try:
             return given(op, *operands) if callable(given) else given
         except Exception as error:  # It is the plugin's own code that runs.
-            frames = traceback.extract_tb(error.__traceback__)[1:]
-            own = [f" at {x.filename}:{x.lineno}" for x in frames if x.filename == frames[0].filename]
             raise CompileError(
-                f"`{part}` raised {type(error).__name__}{''.join(own[-1:])}: {error}"
+                f"`{part}` raised {type(error).__name__}{place_in_plugin(error)}: {error}"
             ) from error
 
 

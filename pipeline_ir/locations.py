@@ -2,6 +2,7 @@
 
 import os
 import re
+import traceback
 from collections.abc import Iterable
 
 from torch_mlir import ir
@@ -10,6 +11,7 @@ from pipeline_ir.strings import first_not_utf8
 
 # A file has an extension, which tells it from a node with a name such as "dense/BiasAdd:0".
 _FOLDERS = re.compile(r"^.*/(?=[^/]+\.\w+:\d)")
+_OWN_PACKAGES = ("pipeline.", "pipeline_ir.", "dialect_passes.")
 
 
 def file_name(path: str | os.PathLike[str]) -> str:
@@ -34,6 +36,16 @@ def describe_location(location: ir.Location) -> str:
     if isinstance(location, ir.FusedLoc) and location.locations:
         return describe_location(location.locations[0])
     return "unknown location"
+
+
+def place_in_plugin(error: Exception) -> str:
+    """` at file:line`, for the last line of a plugin's file that ran. Empty if none did."""
+    places = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith(_OWN_PACKAGES)
+    ]
+    return next((f" at {file}:{line}" for file, line in reversed(places) if file == places[0][0]), "")
 
 
 def describe_problems(problems: Iterable[tuple[str, ir.Location]]) -> list[str]:

@@ -47,6 +47,10 @@ class Quantization:
         expressed: str = "f32",
         limits: tuple[int, int] | None = None,
     ) -> Self:
+        if not isinstance(storage, str) or not storage.startswith(("i", "f")):
+            raise CompileError(f'a storage type is a name such as "i8", beside `signed`, and not {storage!r}')
+        if np.asarray(zeros).dtype.kind == "f" and np.any(np.rint(zeros) != zeros):
+            raise CompileError("a zero point must be a whole number")
         low, high = limits or storage_limits(storage, signed)
         grid = np.broadcast_arrays(np.asarray(scales, np.float64), np.asarray(zeros).astype(np.int64))
         return cls(storage, signed, expressed, low, high, *grid).compact()

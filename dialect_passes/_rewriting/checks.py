@@ -1,16 +1,15 @@
 """Checks of what a pattern has built, before MLIR or another pattern can trip over it."""
 
-import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from torch_mlir import ir
 
-from dialect_passes._rewriting.pattern import Replacement
+from dialect_passes._rewriting.pattern import Remark, Replacement
 from pipeline_errors import CompileError
 from pipeline_ir.build import DYNAMIC, create
 from pipeline_ir.context import describe_error
-from pipeline_ir.locations import describe_location
+from pipeline_ir.locations import describe_location, place_in_plugin
 from pipeline_ir.opaque import is_opaque
 from pipeline_ir.traversal import dependencies
 
@@ -24,12 +23,20 @@ def call_pattern(pattern: str, step: Callable[..., _Result], op: ir.Operation, *
     except Exception as error:  # It is the plugin's own code that runs.
         if not is_opaque(op):
             raise
-        frames = traceback.extract_tb(error.__traceback__)[1:]
-        place = "".join(f" at {frame.filename}:{frame.lineno}" for frame in frames[-1:])
         raise CompileError(
-            f"{describe_location(op.location)}: the pattern {pattern} failed on {op.name}{place}: "
-            f"{type(error).__name__}: {error}"
+            f"{describe_location(op.location)}: the pattern {pattern} failed on {op.name}"
+            f"{place_in_plugin(error)}: {type(error).__name__}: {error}"
         ) from error
+
+
+def check_not_erased(op: ir.Operation, remark: Remark) -> None:
+    """In C++ a pattern replaces its op itself, so this is a common slip."""
+    try:
+        op.name  # noqa: B018  The bindings have no other test.
+    except RuntimeError:
+        raise CompileError(
+            f"{remark.location}: the rewrite of {remark.pattern} erased its op. Return the new values instead"
+        ) from None
 
 
 def checked_replacement(values: Any, op: ir.Operation, pattern: str) -> Replacement:

@@ -9,7 +9,12 @@ from typing import Any
 import torch_mlir.rewrite as rewrite
 from torch_mlir import ir
 
-from dialect_passes._rewriting.checks import call_pattern, check_lowering, checked_replacement
+from dialect_passes._rewriting.checks import (
+    call_pattern,
+    check_lowering,
+    check_not_erased,
+    checked_replacement,
+)
 from dialect_passes._rewriting.pattern import Declined, Pattern, Remark, Replacement
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir.attributes import KEPT, PADDED
@@ -20,7 +25,16 @@ from pipeline_ir.locations import describe_location
 from pipeline_ir.opaque import is_dialect, is_opaque, known_op_like
 from pipeline_ir.sizes.dynamic import build_size, size_before
 from pipeline_ir.structured import Structured
-from pipeline_ir.traversal import asks_size, body_of, dependencies, has_one_user, is_used, producer, users
+from pipeline_ir.traversal import (
+    asks_size,
+    body_of,
+    dependencies,
+    has_one_user,
+    is_used,
+    producer,
+    terminator,
+    users,
+)
 
 # A pattern, and the name of the pass that it reports under.
 Rule = tuple[str, Pattern[Any]]
@@ -112,10 +126,7 @@ class _Run:
             return True
         self.declined.clear()
         self.fired.append(self._remark(index, True, pattern.summary.format(match), op.location))
-        with ir.InsertionPoint(self.scratch.body), op.location:
-            replacement = checked_replacement(
-                call_pattern(pattern.name, pattern.rewrite, op, match), op, pattern.name
-            )
+        replacement = self._build(pattern, op, match)
         built = [new_view.operation for new_view in self.scratch.body.operations]
         for new_op in built:
             new_op.move_before(op)
@@ -123,6 +134,19 @@ class _Run:
             check_lowering(built, op, pattern.name)
         self._commit(op, replacement, built, rewriter)
         return False
+
+    def _build(self, pattern: Pattern[Any], op: ir.Operation, match: Any) -> Replacement:
+        block = op.block
+        try:
+            with ir.InsertionPoint(self.scratch.body), op.location:
+                values = call_pattern(pattern.name, pattern.rewrite, op, match)
+                check_not_erased(op, self.fired[-1])
+                return checked_replacement(values, op, pattern.name)
+        except Exception:
+            # Two modules that use each other's values cannot be freed in any order.
+            for view in list(self.scratch.body.operations):
+                view.operation.move_before(terminator(block))
+            raise
 
     def _commit(self, op: ir.Operation, new: Replacement, built: list[ir.Operation], rewriter: Any) -> None:
         values = new.values() if isinstance(new, Mapping) else new

@@ -5,7 +5,7 @@ import pytest
 from torch_mlir import ir
 
 import pipeline
-from dialect_passes import DEFAULT_PASSES, Declined
+from dialect_passes import DEFAULT_PASSES, Declined, elementwise
 from opaque.plugins import apply, flip, lowering, matrix
 from support.command import command
 from support.ranges import poison
@@ -156,6 +156,10 @@ def test_a_lowering_may_call_the_function_that_its_op_names(save):
         ('"npu.config"() : () -> ()  func.func @f() { return }', "npu.config is not supported"),
         ('func.func @f() { "npu.return"() : () -> () }', "must end in func.return"),
         ('func.func @f() { "pending.keep"() : () -> ()  return }', "the importer's own"),
+        (
+            'func.func @f() { "npu.f"() <{k = dense<(1.,2.)> : tensor<2xcomplex<f32>>}> : () -> ()  return }',
+            "npu.f has a dense attribute of complex numbers",
+        ),
     ],
 )
 def test_an_op_that_no_plugin_could_take_is_refused(text, message, tmp_path):
@@ -179,6 +183,14 @@ BAD_LOWERINGS = {
     "another dialect": (
         lambda op: ir.Operation.create("builtin.unrealized_conversion_cast", [op.result.type]).results,
         "a plugin built what cannot compile:\n.*mlir:2:6: builtin.* is not supported",
+    ),
+    "a failure in the kit": (
+        lambda op: [elementwise(op.operands, "f32", lambda x: None)],
+        r"failed on npu.flip at .*test/opaque/\w+.py:\d+: TypeError",
+    ),
+    "an erased root": (
+        lambda op: [op.result.replace_all_uses_with(apply("arith.negf", op.operands[0])), op.erase()],
+        "mlir:2:6: the rewrite of lower erased its op",
     ),
     "an exception": (
         lambda op: op.attributes["missing"],

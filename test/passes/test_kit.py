@@ -182,6 +182,25 @@ def test_parameters_that_no_type_holds_are_an_error(scales, limits, phrase):
         kit.quantize(g.floats(3, 4).value, kit.Quantization.make("i8", scales, limits=limits))
 
 
+@pytest.mark.parametrize(
+    ("storage", "zero", "phrase"), [("ui8", 0, "signed"), (np.int8, 0, "i8"), ("i8", 2.5, "whole")]
+)
+def test_a_slip_in_making_parameters_is_named(storage, zero, phrase):
+    with pytest.raises(pipeline.CompileError, match=phrase):
+        kit.Quantization.make(storage, 0.5, zero)
+
+
+def test_a_constant_may_have_either_byte_order():
+    with graph():
+        assert kit.read_constant(kit.make_constant(np.array([1, 2], ">f4"))).tolist() == [1, 2]
+
+
+def test_passes_are_a_list_of_passes():
+    for passes, phrase in (([kit.only_moves("npu.swap")], "PatternPass"), (kit.FoldQdq(), "must be a list")):
+        with pytest.raises(pipeline.UsageError, match=phrase):
+            pipeline.lower(ROOT / "examples/demo.mlir", "optimized", passes=passes)
+
+
 def test_the_kinds_of_linalg_ops():
     module = pipeline.lower(ROOT / "examples/demo.mlir", "imported")
     views = filter(None, map(kit.Structured.of, nested_ops(module.operation)))

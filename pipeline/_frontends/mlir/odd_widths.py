@@ -82,7 +82,7 @@ def _refuse_arithmetic(op: ir.Operation) -> None:
 def _widen(op: ir.Operation, read: int | None, written: int | None) -> None:
     """Its types are already the wide ones. `read` and `written` are the odd widths that they had."""
     with before(op):
-        if op.name in ("arith.constant", "stablehlo.constant", "tosa.const"):
+        if op.name in ("arith.constant", "tosa.const"):
             key = "values" if op.name == "tosa.const" else "value"
             numbers, type_ = read_attribute(op.attributes[key]), op.result.type
             if is_quantized(type_) and not type_.element_type.is_signed:

@@ -1,5 +1,7 @@
 """The ops of an MLIR file that stay opaque."""
 
+import re
+
 from torch_mlir import ir
 
 from pipeline._frontends.common import hiding
@@ -8,8 +10,10 @@ from pipeline._frontends.mlir import pending
 from pipeline._frontends.mlir.static_shapes import static_source
 from pipeline._frontends.mlir.torch_values import is_dynamic
 from pipeline._tensor_ops.opaque import admits, current_claims
+from pipeline_errors import CompileError
 from pipeline_ir.attributes import EFFECTS, KEPT
 from pipeline_ir.editing import rename
+from pipeline_ir.locations import describe_location
 from pipeline_ir.opaque import (
     element_types,
     is_opaque,
@@ -22,11 +26,14 @@ from pipeline_ir.traversal import is_used
 
 # Ops whose results do not follow from their operands alone.
 _IMPURE = ("stablehlo.rng", "stablehlo.infeed", "stablehlo.recv", "tosa.variable_read")
+_COMPLEX_ELEMENTS = re.compile(r"\bdense<[^>]*> : \w+<[\dx]*complex<")
 
 
 def adopt_opaque_ops(module: ir.Module) -> None:
     """Before anything is dropped or retyped. An op with no used result is there for its effects."""
     for op in opaque_ops(module.operation):
+        if is_unregistered(op) or _custom_name(op):
+            _check_attributes(op)
         if is_unregistered(op):
             op = _with_properties_as_attributes(op)
             record_elements(op, *element_types(op))
@@ -37,16 +44,24 @@ def adopt_opaque_ops(module: ir.Module) -> None:
             hiding.hide_whole(op)
 
 
+def _text_of(op: ir.Operation) -> str:
+    copy = op.clone(ip=False).operation
+    text: str = copy.get_asm(use_local_scope=True, skip_regions=True)
+    copy.erase()
+    return text
+
+
+def _check_attributes(op: ir.Operation) -> None:
+    if _COMPLEX_ELEMENTS.search(_text_of(op)):
+        raise CompileError(
+            f"{describe_location(op.location)}: {op.name} has a dense attribute of complex numbers, which "
+            "MLIR's Python bindings cannot read. Give the real and the imaginary parts as floats"
+        )
+
+
 def _with_properties_as_attributes(op: ir.Operation) -> ir.Operation:
     """The bindings show an unregistered op's `<{groups = 4}>` only in its text."""
-
-    def text_of(op: ir.Operation) -> str:
-        copy = op.clone(ip=False).operation
-        text = copy.get_asm(use_local_scope=True, skip_regions=True)
-        copy.erase()
-        return text
-
-    text, plain = text_of(op), text_of(op := rename(op, op.name))
+    text, plain = _text_of(op), _text_of(op := rename(op, op.name))
     if text != plain:
         start = text.index(") <") + 1
         properties = ir.Attribute.parse(text[start : start + len(text) - len(plain)].strip()[1:-1])
