@@ -121,7 +121,7 @@ def plugin_hint(names: Iterable[str], claimed: Collection[str] = ()) -> list[str
         *(
             f'A plugin names "{near}". Did it mean "{name}"?'
             for name in names
-            for near in difflib.get_close_matches(name, sorted(claimed), n=1, cutoff=0.85)
+            for near in difflib.get_close_matches(name, sorted(claimed), n=1, cutoff=0.8)
             if near != name
         ),
     ]

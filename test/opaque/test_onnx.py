@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
+from torch_mlir import ir
 
 import pipeline
 from onnx_import.graphs import Graph, run_onnx_runtime
@@ -32,9 +33,26 @@ def test_a_custom_node_keeps_its_types_and_attributes():
     ) in line
 
 
-def test_a_custom_node_is_lowered_along_a_range():
+def reversal(name, key, axis):
+    def rewrite(op):
+        attributes = {key: ir.Attribute.parse(axis)}
+        return ir.Operation.create(name, op.results.types, [op.operands[0]], attributes).results
+
+    return lowering("com.acme.Flip", rewrite=rewrite)
+
+
+@pytest.mark.parametrize(
+    "passes",
+    [
+        FLIP,
+        reversal("tosa.reverse", "axis", "0 : i32"),
+        reversal("stablehlo.reverse", "dimensions", "array<i64: 0>"),
+    ],
+    ids=["linalg", "tosa", "stablehlo"],
+)
+def test_a_custom_node_is_lowered_along_a_range(passes):
     model, dims = custom_model("n"), {"n": (1, 9)}
-    with pipeline.load(pipeline.compile(model, dims=dims, passes=FLIP)) as loaded:
+    with pipeline.load(pipeline.compile(model, dims=dims, passes=passes)) as loaded:
         for x in map(matrix, (9, 4)):
             np.testing.assert_array_equal(poison(loaded)(x), np.maximum(x, 0)[::-1] * x)
     padded = pipeline.lower(model, "imported", dims=dims)

@@ -81,6 +81,17 @@ def lower_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic:
     outline_kept_ops(module)
 
 
+def lower_for_padding(module: ir.Module) -> None:
+    """Ops on `?` whose ranges only the caller knows. Some are deferred, for its `rebuild_block`."""
+    widen_odd_integers(module)
+    raise_scatter_loops(module)
+    refuse_unknown_elements(module)
+    settle_attributes(module)
+    with with_refusals(module):
+        _lower_to_linalg(module, stays_dynamic=False)
+    check_legal(module, dynamic=True)
+
+
 def _has_open_sizes(function: ir.Operation, *, may_stay: bool) -> bool:
     """Even one of fixed sizes may have some: the data's, or where upstream infers none, as in a loop."""
     ops = graph_ops(function)

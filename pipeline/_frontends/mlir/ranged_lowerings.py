@@ -10,7 +10,7 @@ from torch_mlir import ir
 from pipeline._frontends.mlir.dynamic.blocks import rebuild_block
 from pipeline._frontends.mlir.dynamic.ops import signless
 from pipeline._frontends.mlir.dynamic.values import Values
-from pipeline._frontends.mlir.lowering import lower_mlir
+from pipeline._frontends.mlir.lowering import lower_for_padding
 from pipeline._tensor_ops.conditions import agree
 from pipeline._tensor_ops.movement import reshape
 from pipeline._tensor_ops.opaque import Builder, ResultType, current_claims
@@ -18,7 +18,7 @@ from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir import build
 from pipeline_ir.dtypes import DType
-from pipeline_ir.opaque import is_opaque, opaque_ops
+from pipeline_ir.opaque import is_opaque, is_unregistered, opaque_ops
 from pipeline_ir.sizes import is_ranged
 from pipeline_ir.traversal import body_of
 
@@ -31,9 +31,12 @@ def lower_with_ranges(
     with ir.InsertionPoint(module.body):
         given = [_dynamic_type(x.shape, x.dtype) for x in operands]
         build.define_function("main", given, lambda *values: create(values, types).results, "public")
-    if not current_claims().lower(module, is_opaque) or opaque_ops(module.operation):
+    fired = current_claims().lower(module, is_opaque)
+    if not fired or any(map(is_unregistered, opaque_ops(module.operation))):
         return None
-    lower_mlir(module, (), may_stay_dynamic=True)
+    lower_for_padding(module)
+    if opaque_ops(module.operation):
+        return None
     tensors = rebuild_block(body_of(module.body.operations[0]), list(map(signless, operands)), Values())
     return [_as_declared(x, *result) for x, result in zip(tensors, results, strict=True)]
 
