@@ -6,6 +6,7 @@ from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch_mlir.rewrite as rewrite
 from torch_mlir import ir
 
@@ -122,7 +123,7 @@ class _Run:
         match = call_pattern(pattern.name, pattern.match, op) if may_fire else None
         if isinstance(match, Declined):
             self.declined[op, index] = (match, op.location)
-        if match is None or match is False or isinstance(match, Declined):
+        if match is None or match is False or match is np.False_ or isinstance(match, Declined):
             return True
         self.declined.clear()
         self.fired.append(self._remark(index, True, pattern.summary.format(match), op.location))
@@ -140,12 +141,12 @@ class _Run:
         try:
             with ir.InsertionPoint(self.scratch.body), op.location:
                 values = call_pattern(pattern.name, pattern.rewrite, op, match)
-                check_not_erased(op, self.fired[-1])
                 return checked_replacement(values, op, pattern.name)
         except Exception:
             # Two modules that use each other's values cannot be freed in any order.
             for view in list(self.scratch.body.operations):
                 view.operation.move_before(terminator(block))
+            check_not_erased(op, self.fired[-1])
             raise
 
     def _commit(self, op: ir.Operation, new: Replacement, built: list[ir.Operation], rewriter: Any) -> None:

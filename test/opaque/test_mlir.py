@@ -5,7 +5,7 @@ import pytest
 from torch_mlir import ir
 
 import pipeline
-from dialect_passes import DEFAULT_PASSES, Declined, elementwise
+from dialect_passes import DEFAULT_PASSES, Declined, Quantization, dequantize, elementwise, quantize
 from opaque.plugins import apply, flip, lowering, matrix
 from support.command import command
 from support.ranges import poison
@@ -212,6 +212,21 @@ def test_a_lowering_may_use_any_dialect_that_a_file_may(save):
     passes, x = lowering("npu.flip", rewrite=lambda op: [apply("tosa.abs", op.operands[0])]), matrix(3)
     module = pipeline.lower(save(call("npu.flip")), "linalg", passes=passes)
     np.testing.assert_array_equal(pipeline.load(module, "reference")(x), abs(x))
+
+
+def test_a_lowering_along_a_range_may_use_odd_widths(save):
+    q = Quantization.make("i3", 0.25)
+    passes = lowering("npu.round", rewrite=lambda op: [dequantize(quantize(op.operands[0], q), q)])
+    path, x = save(call("npu.round"), DYNAMIC), matrix(3)
+    model = pipeline.load(
+        pipeline.lower(path, "imported", passes=passes, shapes={"x": [(1, 4), 4]}), "reference"
+    )
+    np.testing.assert_array_equal(model(x), np.clip(np.rint(x * 4), -4, 3) / 4)
+
+
+def test_numpys_false_is_no_match(save):
+    passes = lowering("npu.flip", match=lambda op: np.zeros(2).any())
+    assert "npu.flip" in str(pipeline.lower(save(call("npu.flip")), "optimized", passes=passes))
 
 
 TORCH = "!torch.vtensor<[3,4],f32>"

@@ -68,7 +68,7 @@ def lower_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic:
     with with_refusals(module):
         _lower_to_linalg(module, stays_dynamic=dynamic)
         while not dynamic and lower_unsized_ops(module):
-            _lower_to_linalg(module, stays_dynamic=False)
+            _lower_plugin_ops(module)
     dynamic |= may_stay_dynamic and not ranged and bool(unsized_ops(module))
     opened = filter(partial(_has_open_sizes, may_stay=dynamic), signature.entry_points(module))
     unsized = {symbol_name(function): fixed_shapes(function) for function in opened} | ranged
@@ -83,13 +83,18 @@ def lower_mlir(module: ir.Module, shapes: Sequence[Shapes], *, may_stay_dynamic:
 
 def lower_for_padding(module: ir.Module) -> None:
     """Ops on `?` whose ranges only the caller knows. Some are deferred, for its `rebuild_block`."""
+    with with_refusals(module):
+        _lower_plugin_ops(module)
+    check_legal(module, dynamic=True)
+
+
+def _lower_plugin_ops(module: ir.Module) -> None:
+    """What a lowering has built gets the steps that a file's own ops do."""
     widen_odd_integers(module)
     raise_scatter_loops(module)
     refuse_unknown_elements(module)
     settle_attributes(module)
-    with with_refusals(module):
-        _lower_to_linalg(module, stays_dynamic=False)
-    check_legal(module, dynamic=True)
+    _lower_to_linalg(module, stays_dynamic=False)
 
 
 def _has_open_sizes(function: ir.Operation, *, may_stay: bool) -> bool:
