@@ -149,6 +149,31 @@ def test_loops_and_branches_read_and_write_variables(text, driver):
     assert results == [[13, 26], [13, 26], [15, 30], [1, 2]]
 
 
+def test_a_counted_loop_of_stablehlo_stays_counted_around_a_global():
+    text = """!n = tensor<i32>
+    ml_program.global private mutable @total(dense<1> : !n) : !n
+    func.func @main(%x: !n) -> !n {
+      %zero = stablehlo.constant dense<0> : !n
+      %end = stablehlo.while(%i = %zero) : !n cond {
+        %three = stablehlo.constant dense<3> : !n
+        %more = stablehlo.compare LT, %i, %three, SIGNED : (!n, !n) -> tensor<i1>
+        stablehlo.return %more : tensor<i1>
+      } do {
+        %old = ml_program.global_load @total : !n
+        %new = stablehlo.multiply %old, %x : !n
+        ml_program.global_store @total = %new : !n
+        %one = stablehlo.constant dense<1> : !n
+        %next = stablehlo.add %i, %one : !n
+        stablehlo.return %next : !n
+      }
+      %y = ml_program.global_load @total : !n
+      return %y : !n
+    }"""
+    module = pipeline.lower(parse(text), "imported")
+    model = pipeline.load(module, "reference")
+    assert "scf.while" not in str(module) and [model(np.int32(2)) for _ in range(2)] == [8, 64]
+
+
 def test_a_quantized_port_has_its_scale_and_zero_point(driver):
     text = """!x = tensor<2x!quant.uniform<u8:f32, 0.5:200>>
     !y = tensor<2x!quant.uniform<i5:f32, 0.25:-3>>

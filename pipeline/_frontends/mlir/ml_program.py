@@ -4,6 +4,7 @@ from torch_mlir import ir
 
 from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.mlir.dialects.control_flow import convert_to_scf
+from pipeline._frontends.mlir.stablehlo.carried import simplify_carried
 from pipeline._frontends.mlir.variables import Variable
 from pipeline_ir import signature
 from pipeline_ir.attributes import INITIAL, STATE
@@ -12,9 +13,10 @@ from pipeline_ir.constants import make_attribute, read_attribute
 from pipeline_ir.context import run_passes
 from pipeline_ir.control import function_of
 from pipeline_ir.editing import before, replace_op
-from pipeline_ir.traversal import body_of, symbol_name
+from pipeline_ir.traversal import body_of, nested_ops, symbol_name
 
-_LOADS, _STORE = ("ml_program.global_load", "ml_program.global_load_const"), "ml_program.global_store"
+_STORE = "ml_program.global_store"
+_ACCESSES = ("ml_program.global_load", "ml_program.global_load_const", _STORE)
 
 
 def legalize_globals(module: ir.Module) -> None:
@@ -24,10 +26,12 @@ def legalize_globals(module: ir.Module) -> None:
     if not declared:
         return
     for function in functions(module):
-        convert_to_scf(function)
+        if any(op.name in _ACCESSES and op.parent != function for op in nested_ops(function)):
+            simplify_carried(function)
+            convert_to_scf(function)
     accesses: dict[str, list[ir.Operation]] = {symbol_name(declaration): [] for declaration in declared}
     for op in module_ops(module):
-        if op.name in (*_LOADS, _STORE):
+        if op.name in _ACCESSES:
             accesses[op.attributes["global"].value].append(op)
     for declaration in declared:
         ops = accesses[symbol_name(declaration)]
@@ -46,7 +50,7 @@ def legalize_globals(module: ir.Module) -> None:
 
 def _thread_state(function: ir.Operation, declaration: ir.Operation) -> None:
     def is_access(op: ir.Operation) -> bool:
-        return op.name in (*_LOADS, _STORE) and op.attributes["global"].value == symbol_name(declaration)
+        return op.name in _ACCESSES and op.attributes["global"].value == symbol_name(declaration)
 
     arguments = signature.argument_attributes(function)
     state, initial = STATE.entry(symbol_name(declaration)), attributes_of(declaration).get("value")
