@@ -85,8 +85,6 @@ def _widen(op: ir.Operation, read: int | None, written: int | None) -> None:
         if op.name in ("arith.constant", "tosa.const"):
             key = "values" if op.name == "tosa.const" else "value"
             numbers, type_ = read_attribute(op.attributes[key]), op.result.type
-            if is_quantized(type_) and not type_.element_type.is_signed:
-                numbers = (numbers.astype(int) % (1 << (written or 0))).astype(numbers.dtype)
             op.attributes[key] = (
                 make_attribute(numbers) if is_tensor(op.result) else ir.IntegerAttr.get(type_, int(numbers))
             )
