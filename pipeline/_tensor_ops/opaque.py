@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -81,19 +82,28 @@ def admits(name: str) -> bool:
 
 
 def opaque(
-    name: str, operands: Sequence[Tensor | None], attributes: Mapping[str, Any], results: Sequence[ResultType]
+    name: str,
+    operands: Sequence[Tensor | None],
+    attributes: Mapping[str, Any],
+    results: Sequence[ResultType],
+    quant_types: Sequence[ir.Type | None] = (),
 ) -> list[Tensor]:
-    """A pure op, if it has results. An attribute is a number, string, bytes, array, dtype, list or dict."""
+    """A pure op, if it has results. An attribute is a number, string, bytes, array, dtype, list or dict.
+
+    `quant_types` are those of the operands that are present and then of the results, where they are codes.
+    """
     if not admits(name := opaque_name(name)):
         raise CompileError("it is not supported")
     claims, tensors = current_claims(), [x for x in operands if x is not None]
     absent = [position for position, x in enumerate(operands) if x is None]
     given = {**attributes, "absent_operands": absent or None}
     converted = {key: as_attribute(value) for key, value in given.items() if value is not None}
+    dtypes = [*(x.dtype for x in tensors), *(dtype for _, dtype in results)]
+    elements = [known or _element(dtype) for dtype, known in zip_longest(dtypes, quant_types)]
 
     def create(values: Sequence[ir.Value], types: Sequence[ir.Type]) -> ir.Operation:
         op = ir.Operation.create(name, list(types), list(values), converted).operation
-        record_elements(op, [_element(x.dtype) for x in tensors], [_element(dtype) for _, dtype in results])
+        record_elements(op, elements[: len(tensors)], elements[len(tensors) :])
         if not results:
             EFFECTS.set(op, True)
         return op

@@ -184,7 +184,7 @@ def test_an_unknown_op_stays_opaque_with_its_options_and_scales():
     x = g.input(codes(np.int8, 1, 4), Quant(0.5, 3), "x", dynamic=[0])
     y = g.op("Shuffle", x, bytes(flexbuffers.Dumps({"groups": 2})), shape=(-1, 8))
     text = str(lowered(g.model(y), shapes=[{"x": (3, 4)}]))
-    assert '"litert.Shuffle"(%arg0) {groups = 2 : i64, input_scales = [{scale = dense<5.000000e-01>' in text
+    assert "(%arg0) {groups = 2 : i64, pipeline.elements = (!quant.uniform<i8:f32, 5.000000e-01:3>)" in text
     assert "(tensor<3x4xi8>) -> tensor<3x8xi8>" in text
     with pytest.raises(CompileError, match=r"its shapes are known only for an operand of \[None, 4\]"):
         lowered(g.model(y), shapes=[{"x": (3, 5)}])

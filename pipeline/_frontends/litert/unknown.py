@@ -2,18 +2,22 @@
 
 import re
 import struct
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from flatbuffers import flexbuffers
+from torch_mlir import ir
 
 from pipeline._frontends.litert.file import Operator
 from pipeline._frontends.litert.node import Lowering, Node, Port
 from pipeline._frontends.litert.tensors import listed, text
 from pipeline._tensor_ops.opaque import admits, is_claimed, opaque
+from pipeline._tensor_ops.scalar import is_unsigned
 from pipeline._tensor_ops.tensor import Shape, Tensor
 from pipeline_errors import CompileError
+from pipeline_ir.dtypes import type_name
+from pipeline_ir.quantization import STORAGE_TYPES, Quantization
+from pipeline_ir.sizes import padded_shape
 
 
 def lowering_of_unknown(node: Node, *, has_float_form: bool) -> Lowering:
@@ -58,16 +62,21 @@ def as_opaque(node: Node) -> list[Tensor]:
     else:
         fields = vars(node.options) if node.options else {}
         attributes = {re.sub("(?=[A-Z])", "_", name).lower(): value for name, value in fields.items()}
-    given = [port for port in node.inputs if port]
-    if node.is_quantized:
-        attributes |= {"input_scales": _scales(given), "output_scales": _scales(node.outputs)}
+    operands = [x for x in node.operands if x]
     results = [(_result_shape(node, port), port.dtype) for port in node.outputs]
-    return opaque(f"litert.{node.op}", [x for x in node.operands if x], attributes, results)
+    ports = [port for port in (*node.inputs, *node.outputs) if port]
+    shapes = [*(x.shape for x in operands), *(shape for shape, _ in results)]
+    return opaque(f"litert.{node.op}", operands, attributes, results, list(map(_quant_type, ports, shapes)))
 
 
-def _scales(ports: Sequence[Port]) -> list[dict[str, Any]]:
-    found = (vars(port.quantization) if port.quantization else {} for port in ports)
-    return [{name: value for name, value in fields.items() if value is not None} for fields in found]
+def _quant_type(port: Port, shape: Shape) -> ir.Type | None:
+    """No quant type holds the int64 bias of a 16×8 layer."""
+    if (scales := port.quantization) is None or (storage := type_name(port.dtype)) not in STORAGE_TYPES:
+        return None
+    grid = [-1 if axis == scales.axis else 1 for axis in range(len(shape))]
+    scale, zero = (x if scales.block else x.reshape(grid) for x in (scales.scale, scales.zero))
+    q = Quantization.make(storage, scale, zero, signed=not is_unsigned(port.dtype))
+    return q.tensor_type(padded_shape(shape)).element_type
 
 
 def _result_shape(node: Node, result: Port) -> Shape:
