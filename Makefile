@@ -11,7 +11,7 @@ C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOr
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-litert-ops test-loop-programs test-torch-ops test-c-runtime lint lint-types lint-others driver c-tools
+.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-litert-ops test-loop-programs test-torch-ops test-c-runtime lint lint-types lint-others lit driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -24,8 +24,9 @@ demo: .venv/.installed
 		$(BIN)/pipeline run examples/demo.mlir --device reference; \
 	fi
 
-test: lint driver
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/lit --succinct --verbose lit_tests
+# mypy keeps one core busy for longer than the other linters do, so lit starts beside it.
+test: .venv/.installed-dev c-tools driver
+	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint-types lint-others lit
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
 
 # The tests at both ends of each dependency's range. For example: make test-newest ARGS=test/frontends
@@ -79,6 +80,9 @@ bench-gpu: .venv/.installed-dev
 
 lint: .venv/.installed-dev c-tools
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint-types lint-others
+
+lit:
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/lit --succinct --verbose lit_tests
 
 lint-types:
 	$(BIN)/mypy

@@ -11,7 +11,7 @@ from benchmarks.linear import OUR_TOLERANCE
 from benchmarks.problem import SCHEMES, Array, Linear
 from benchmarks.variants import compile_with
 from pipeline._driver.assemble import ceiling_artifact
-from pipeline._driver.options import Options, Target
+from pipeline._driver.options import AnyTarget, Options
 from pipeline._driver.targets import kernel_options
 from pipeline._tools.tuning.candidates import tuning_cases
 from pipeline._tools.tuning.case import Candidate, Case
@@ -20,11 +20,11 @@ _RAGGED_SHAPES = ((1, 1000, 333), (37, 200, 45), (130, 160, 140))
 _MODELS = ("mlp_int8", "unet_int8", "dlrm_offsets", "tiny_w8", "tiny_w4", "tiny_8da4w")
 
 
-def all_cases(target: Target, size: int) -> list[Case]:
+def all_cases(target: AnyTarget, size: int) -> list[Case]:
     return [*_ceilings(target), *_large_linears(target, size), *_linears(target), *_programs(target)]
 
 
-def _ceilings(target: Target) -> Iterator[Case]:
+def _ceilings(target: AnyTarget) -> Iterator[Case]:
     both = ceiling_artifact(kernel_options(Options(target=target, tuning=False)))
     for entry in both.manifest.entry_points:
         build = partial(
@@ -33,7 +33,7 @@ def _ceilings(target: Target) -> Iterator[Case]:
         yield Case(f"ceiling {entry.name}", (Candidate({}, build),), (b"",) * len(entry.inputs), 0.0)
 
 
-def _large_linears(target: Target, size: int) -> Iterator[Case]:
+def _large_linears(target: AnyTarget, size: int) -> Iterator[Case]:
     """These travel without weights, so their candidates are checked against the default."""
     for linear in (
         Linear("w4", 1, size, size),
@@ -43,7 +43,7 @@ def _large_linears(target: Target, size: int) -> Iterator[Case]:
         yield replace(_tuning_case(linear, target), name=f"speed {linear}")
 
 
-def _linears(target: Target) -> Iterator[Case]:
+def _linears(target: AnyTarget) -> Iterator[Case]:
     """Every candidate configuration, against numpy."""
     for linear in (Linear.of(scheme, *shape) for scheme in SCHEMES for shape in _RAGGED_SHAPES):
         configs = [candidate.config for candidate in _tuning_case(linear, target).candidates]
@@ -56,7 +56,7 @@ def _linears(target: Target) -> Iterator[Case]:
         )
 
 
-def _programs(target: Target) -> Iterator[Case]:
+def _programs(target: AnyTarget) -> Iterator[Case]:
     import zoo
     from support.cases import CASES
 
@@ -79,7 +79,7 @@ def _programs(target: Target) -> Iterator[Case]:
         yield case(sample.name, sample.program, sample.inputs, [sample.expected], sample.bound)
 
 
-def _tuning_case(linear: Linear, target: Target) -> Case:
+def _tuning_case(linear: Linear, target: AnyTarget) -> Case:
     artifact = pipeline.compile(linear_source(replace(linear)), target=target, tuning=False)
     cases, refusals = tuning_cases(artifact.manifest, kernel_options(Options(target=target, tuning=False)))
     if len(cases) != 1:
@@ -89,5 +89,5 @@ def _tuning_case(linear: Linear, target: Target) -> Case:
     return cases[0]
 
 
-def _configured(linear: Linear, config: dict[str, Any], target: Target) -> pipeline.Artifact:
+def _configured(linear: Linear, config: dict[str, Any], target: AnyTarget) -> pipeline.Artifact:
     return compile_with(linear, config, target).artifact()

@@ -12,7 +12,7 @@ from benchmarks.problem import Linear
 from benchmarks.table import Row, Table
 from benchmarks.trial import TrialSettings, relative_error, take_turns
 from pipeline._driver.compilation import Compilation
-from pipeline._driver.options import Options, Target
+from pipeline._driver.options import AnyTarget, Options
 
 Shape = tuple[int, int, int]
 
@@ -63,7 +63,7 @@ def indices(shapes: Sequence[Shape], settings: TrialSettings) -> Table:
     return table
 
 
-def compile_with(linear: Linear, changes: dict[str, object], target: Target = "auto") -> Compilation:
+def compile_with(linear: Linear, changes: dict[str, object], target: AnyTarget = "auto") -> Compilation:
     """A compilation that makes these changes to the kernel's configuration, as far as they are legal."""
     compilation = Compilation(linear_source(linear), Options(target=target, tuning=False))
     compilation.kernel_options = replace(compilation.kernel_options, tuning={"*": changes})

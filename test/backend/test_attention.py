@@ -98,7 +98,7 @@ def test_many_rows_without_matrices_are_staged(attention, changes, device):
         pytest.param("attention", 200, marks=pytest.mark.models),
         pytest.param("attention", 900, marks=pytest.mark.models),
         ("staged_attention", 900),
-        ("matrix_attention", 200),
+        pytest.param("matrix_attention", 200, marks=pytest.mark.models),
         (None, 200),
     ],
 )

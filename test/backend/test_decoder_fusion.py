@@ -54,7 +54,7 @@ def check_calls(model, artifact, calls, device):
     ("design", "tokens", "norms"),
     [
         (Design(), 1, 0),
-        (Design(norm="layer", rotary="pairs", head_norms=True, bias=True), 1, 1),
+        slow(Design(norm="layer", rotary="pairs", head_norms=True, bias=True), 1, 1),
         slow(Design(weights="w4", heads=4, kv_heads=2), 1, 0),
         slow(Design(weights="w8", rotary="strides", joined=True, cache="index_put", batch=3), 1, 0),
         slow(Design(weights="w4", rotary="products of halves", rotated=8, cache="scatter", bias=True), 1, 0),

@@ -31,7 +31,7 @@ def computed(body, x, device, profile, config=None, **options):
 
 
 @pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q5_1"]))
-@pytest.mark.parametrize("rows", repeats([1, 2, 3, 7], quick=[1, 7]))
+@pytest.mark.parametrize("rows", repeats([1, 2, 3, 7], quick=[1]))
 def test_partners_after_a_norm_with_few_registers(kind, rows, device):
     (gate, gates), (up, ups) = (random_matrix(kind, 24, 256, seed) for seed in (0, 1))
     x, gain = RANDOM.normal(size=(rows, 256)).astype("f4"), RANDOM.normal(size=256).astype("f4")

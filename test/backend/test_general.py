@@ -11,12 +11,13 @@ from pipeline_ir import build, tensors
 from pipeline_ir.constants import make_constant
 from support.cases import relative_error
 from support.drivers import LAVAPIPE_22
+from support.marks import repeats
 from support.tools import validate_shaders
 
 RANDOM = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("seed", [*range(24), 187, 231])
+@pytest.mark.parametrize("seed", repeats([*range(24), 187, 231], quick=[*range(12), 187, 231]))
 def test_a_random_graph_matches_numpy(seed, device):
     module, inputs, expected = random_graph(seed)
     artifact = compiled(module, target_of(device) if seed % 2 else "portable")

@@ -13,6 +13,7 @@ from backend.targets import H100, as_gpu, opcodes
 from frontends.harness import Function
 from pipeline.runtime import Device
 from support.cases import relative_error
+from support.marks import repeated_rows
 
 
 @pytest.mark.parametrize(("scheme", "rows"), list(zip(SCHEMES, [1, 8, 3, 1, 5, 2, 1, 7, 4], strict=True)))
@@ -42,7 +43,8 @@ def matrix_device(matrix_driver):
 
 
 @pytest.mark.parametrize(
-    ("scheme", "rows"), list(zip(SCHEMES, [37, 9, 70, 33, 16, 41, 50, 19, 35], strict=True))
+    ("scheme", "rows"),
+    repeated_rows(list(zip(SCHEMES, [37, 9, 70, 33, 16, 41, 50, 19, 35], strict=True)), quick=[0, 4, 7]),
 )
 def test_many_rows_of_any_scheme_use_matrices(scheme, rows, matrix_device):
     linear = Linear(scheme, rows, 41 if rows % 2 else 64, 45 if rows % 3 else 72)
@@ -71,6 +73,7 @@ def values_between(artifact):
     return [entry.values[n].dtype for dispatch in entry.dispatches[:-1] for n in dispatch.writes]
 
 
+@pytest.mark.models
 def test_activations_between_matrices_are_halves(matrix_device):
     torch.manual_seed(0)
     up, down, x = torch.randn(24, 16, 3, 3), torch.randn(16, 24, 3, 3), torch.randn(1, 16, 4, 5)

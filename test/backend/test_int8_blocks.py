@@ -38,6 +38,7 @@ def check(device, target, formats, shape, config=None):
     return artifact
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("kind", repeats(QUANTIZED, quick=["Q2_K"]))
 @pytest.mark.parametrize("profile", repeats(["adreno", "amd", "mali", "software"], quick=["adreno"]))
 def test_every_format_on_a_ragged_shape(kind, profile, device):
@@ -46,7 +47,7 @@ def test_every_format_on_a_ragged_shape(kind, profile, device):
     assert any(kind.endswith("a8") for kind in kinds(artifact))
 
 
-@pytest.mark.parametrize("name", repeats(CONFIGS, quick=["staged input", "registers", "vector"]))
+@pytest.mark.parametrize("name", repeats(CONFIGS, quick=["staged input"]))
 def test_formats_with_different_groups_share_a_dispatch_in_every_family(name, device):
     artifact = check(device, as_gpu(device, "amd"), ["Q4_K", "Q6_K"], (13, 21, 512), CONFIGS[name])
     assert len(dispatches(artifact)) == 2

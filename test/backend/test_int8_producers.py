@@ -78,7 +78,7 @@ def check_gated_linear(device, target, config):
     return artifact
 
 
-@pytest.mark.parametrize("name", repeats(LINEARS, quick=["staged", "registers", "vector"]))
+@pytest.mark.parametrize("name", repeats(LINEARS, quick=["registers", "vector"]))
 def test_a_gated_linear(name, device):
     check_gated_linear(device, as_gpu(device, "amd"), LINEARS[name])
 
@@ -98,7 +98,7 @@ def test_a_gated_linear_on_matrices(matrix_driver):
     assert all(kernel.subgroup for kernel in artifact.manifest.kernels if kernel.kind.startswith("linear"))
 
 
-@pytest.mark.parametrize("name", repeats(ATTENTIONS, quick=["staged", "subgroups"]))
+@pytest.mark.parametrize("name", repeats(ATTENTIONS, quick=["subgroups"]))
 @pytest.mark.parametrize("width", repeats([64, 96], quick=[96]))
 def test_attention(name, width, device):
     arrays = list(np.random.default_rng(0).normal(size=(3, 2, 19, width)).astype(np.float32))

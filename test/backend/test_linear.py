@@ -16,7 +16,7 @@ from pipeline_ir.constants import make_constant
 from pipeline_kernels import PROFILES
 from support.cases import relative_error
 from support.drivers import LAVAPIPE_22, LAVAPIPE_26
-from support.marks import repeats
+from support.marks import repeated_rows, repeats
 
 SIZES = st.sampled_from([1, 2, 3, 4, 7, 13, 16, 31, 64, 67, 130])
 CONFIGS = st.fixed_dictionaries(
@@ -43,7 +43,7 @@ def test_any_shape_scheme_and_tile_matches_numpy(device, scheme, rows, k, n, con
     check(Linear(scheme, rows, k, n), device, config)
 
 
-@pytest.mark.parametrize("scheme", SCHEMES)
+@pytest.mark.parametrize("scheme", repeats(SCHEMES, quick=["w8", "w4", "w8a8 asymmetric", "w4a8"]))
 def test_each_scheme_is_one_dispatch_on_packed_weights(scheme, each_device):
     linear = Linear(scheme, 5, 256, 67)
     artifact = check(linear, each_device)
@@ -84,7 +84,10 @@ def test_each_profiles_default_is_right(profile, scheme, rows, use_driver):
     check(Linear(scheme, rows, 160, 75), Device(), target=target)
 
 
-@pytest.mark.parametrize(("scheme", "precision", "tolerance"), [("w8a8", "f32", 1e-5), ("w4", "f16", 2e-3)])
+@pytest.mark.parametrize(
+    ("scheme", "precision", "tolerance"),
+    repeated_rows([("w8a8", "f32", 1e-5), ("w4", "f16", 2e-3)], quick=[0]),
+)
 def test_cooperative_matrices(scheme, precision, tolerance, matrix_driver):
     config = {"variant": "matrix", "rows": 2, "columns": 2, "workgroup": 32, "row_tiles": 2, "stage": 2}
     artifact = check(Linear(scheme, 37, 100, 45), Device(), config, tolerance=tolerance, precision=precision)

@@ -14,6 +14,7 @@ from pipeline_ir.editing import clone_module
 from pipeline_kernels._targets import PROFILES
 from support.cases import relative_error
 from support.drivers import LAVAPIPE_22
+from support.marks import repeated_rows
 
 
 class Function(nn.Module):
@@ -50,14 +51,17 @@ def codes(*shape):
 
 @pytest.mark.parametrize(
     ("kind", "image", "weights", "options"),
-    [
-        ("conv", (2, 16, 9, 8), (12, 16, 3, 3), {"padding": 1}),
-        ("conv", (1, 3, 17, 15), (5, 3, 5, 4), {"padding": (2, 1), "stride": (2, 1)}),
-        ("conv", (1, 24, 40, 41), (40, 12, 3, 3), {"padding": 2, "dilation": 2, "groups": 2}),
-        ("conv", (2, 9, 31), (7, 9, 4), {"padding": 3, "stride": 3}),
-        ("linear", (1, 20, 7, 7), (9, 20, 1, 1), {"stride": 2}),
-        ("depthwise", (2, 10, 9, 9), (10, 1, 3, 3), {"padding": 1, "groups": 10}),
-    ],
+    repeated_rows(
+        [
+            ("conv", (2, 16, 9, 8), (12, 16, 3, 3), {"padding": 1}),
+            ("conv", (1, 3, 17, 15), (5, 3, 5, 4), {"padding": (2, 1), "stride": (2, 1)}),
+            ("conv", (1, 24, 40, 41), (40, 12, 3, 3), {"padding": 2, "dilation": 2, "groups": 2}),
+            ("conv", (2, 9, 31), (7, 9, 4), {"padding": 3, "stride": 3}),
+            ("linear", (1, 20, 7, 7), (9, 20, 1, 1), {"stride": 2}),
+            ("depthwise", (2, 10, 9, 9), (10, 1, 3, 3), {"padding": 1, "groups": 10}),
+        ],
+        quick=[0, 1, 5],
+    ),
 )
 def test_a_quantized_convolution_is_one_integer_dispatch(kind, image, weights, options, device):
     w, scales, bias = (
@@ -103,7 +107,9 @@ def test_a_normalization_is_one_dispatch(function, device):
     assert kinds(check(function, torch.randn(3, 6, 203), device=device)) == {"rows": 1}
 
 
-@pytest.mark.parametrize(("queries", "keys", "features"), [(1, 45, 64), (19, 19, 12), (43, 99, 16)])
+@pytest.mark.parametrize(
+    ("queries", "keys", "features"), repeated_rows([(1, 45, 64), (19, 19, 12), (43, 99, 16)], quick=[0, 2])
+)
 def test_attention_is_one_dispatch_with_no_scores_in_memory(queries, keys, features, device):
     q, (k, v) = torch.randn(2, 4, queries, features), torch.randn(2, 2, 2, keys, features)
     artifact = check(lambda *x: F.scaled_dot_product_attention(*x, enable_gqa=True), q, k, v, device=device)

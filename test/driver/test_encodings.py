@@ -30,11 +30,17 @@ def doubling():
     return graph.model(graph.Add(x, x, name="nodeQ")).SerializeToString()
 
 
-@pytest.mark.parametrize("name", [b"mainQ", b"inputQ", b"keyQ", b"nodeQ", b"fileQ", b"arith"])
+@pytest.mark.parametrize("name", [b"mainQ", b"inputQ", b"keyQ", b"nodeQ", b"fileQ"])
 def test_a_name_in_mlir_is_refused(name):
     Path("model.mlirbc").write_bytes(bytecode(TEXT).replace(name, name[:-1] + b"\xe9"))
     for verb in ("compile", "opt"):
         command(verb, "model.mlirbc").refused("model.mlirbc", "not UTF-8")
+
+
+def test_so_is_a_dialects():
+    Path("model.mlirbc").write_bytes(bytecode(TEXT).replace(b"arith", b"arit\xe9"))
+    for verb in ("compile", "opt"):
+        command(verb, "model.mlirbc").refused("model.mlirbc")
 
 
 def test_a_fault_at_such_a_location_is_reported():

@@ -224,7 +224,7 @@ def test_binary_metadata_is_left_unread(save):
 
 def test_one_error_names_the_unsupported_ops_of_every_dialect(save):
     text = """!t = tensor<2xi32>  !v = !torch.vtensor<[2],f32>  !c = tensor<complex<f32>>
-      func.func @main(%x: !t, %v: !v, %side: index, %row: tensor<1x2x1xi32>, %at: tensor<1x2xi32>)
+      func.func @main(%x: !t, %v: !v, %side: index, %row: tensor<1x2x1xi32>)
           -> (!t, !t, !v, !v, tensor<1x2x1xi32>, !c) {
         %half = torch.constant.float 0.5
         %none = torch.constant.none
@@ -238,15 +238,15 @@ def test_one_error_names_the_unsupported_ops_of_every_dialect(save):
         }
         %c = torch.operator "torch.aten.digamma"(%v) : (!v) -> !v
         %d = torch.aten.bernoulli.p %c, %half, %none : !v, !torch.float, !torch.none -> !v
-        %e = tosa.scatter %row, %at, %row
-            : (tensor<1x2x1xi32>, tensor<1x2xi32>, tensor<1x2x1xi32>) -> tensor<1x2x1xi32>
+        %e = tosa.custom %row {operator_name = "sort", domain_name = "npu", implementation_attrs = ""}
+            : (tensor<1x2x1xi32>) -> tensor<1x2x1xi32>
         %f = arith.constant dense<(1.0, 2.0)> : !c
         return %a, %loop, %c, %d, %e, %f : !t, !t, !v, !v, tensor<1x2x1xi32>, !c
       }"""
     with pytest.raises(pipeline.CompileError) as error:
         imported(save(text))
     names = "collective_broadcast math.cttz scf.index_switch aten.digamma aten.bernoulli.p"
-    names += " tosa.scatter complex<f32>"
+    names += " npu.sort complex<f32>"
     assert [name for name in names.split() if name not in str(error.value)] == []
 
 

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 import pipeline
 from frontends.harness import Function, check, check_on_device, floats, imported, integers, op_counts
+from support.marks import repeats
 
 TIES = torch.tensor([[2.0, 1, 2, -3, 1, 2, 0], [5, 5, math.nan, 5, -math.inf, 4, 5]])
 IMAGE = floats(2, 4, 7, 6)
@@ -156,7 +157,7 @@ OPS = {
 }
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", repeats(OPS, quick=OPS.keys() - {"resize", "max pooling", "padding"}))
 def test_op_matches_pytorch(name, driver):
     function, *inputs = OPS[name]
     check_on_device(Function(function), *inputs, driver=driver)

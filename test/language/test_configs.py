@@ -127,6 +127,7 @@ def test_a_bias_that_the_settings_rule_out_must_be_zero(network, tmp_path):
     refused(tmp_path, "no use for: layers.0.self_attn.o_proj.bias")
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("profile", repeats([None, "nvidia"], quick=[None]))
 def test_longrope_switches_when_the_text_gets_there_and_back(profile, device, tmp_path):
     model = tiny.network(**FAMILIES["phi3 long"], num_hidden_layers=1)

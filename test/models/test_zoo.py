@@ -113,16 +113,14 @@ def test_model_matches_pytorch(name, folder, driver):
         assert_memory_is_tight(sample, artifact, bits=int(name[-1]))
 
 
-@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["mlp_int8", "dlrm_offsets"]))
+@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["mlp_int8"]))
 def test_model_passes_verify(name, folder, driver):
     path = saved(name, folder)
     command("verify", path, "--inputs", path.with_suffix(".inputs.npz")).succeeded()
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)
-@pytest.mark.parametrize(
-    "name", ["mlp_int8", "unet_int8", pytest.param("minilm_w8", marks=pytest.mark.models)]
-)
+@pytest.mark.parametrize("name", repeats(["mlp_int8", "unet_int8", "minilm_w8"], quick=["mlp_int8"]))
 def test_torch_mlir_output_matches_pytorch(name, dialect, folder, driver):
     sample = zoo.build(name)
     assert_weights_meet_packed_kernels(

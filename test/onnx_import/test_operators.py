@@ -7,6 +7,7 @@ from onnx import helper
 
 from onnx_import.graphs import Graph, codes, floats, run_ours, scales
 from pipeline_errors import InputError
+from support.marks import repeats
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -28,7 +29,7 @@ def draw_window(rng, rank):
     return attributes | {"pads": rng.integers(0, np.tile(kernel, 2)).tolist(), "dilations": dilations}
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", repeats(SEEDS, quick=[0]))
 def test_convolutions(seed):
     graph, rng, outputs = Graph(), np.random.default_rng(seed), []
     for rank in (1, 2, 3):
@@ -43,7 +44,7 @@ def test_convolutions(seed):
     graph.check(*outputs, tolerance=1e-5)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", repeats(SEEDS, quick=[0]))
 def test_pools(seed):
     graph, rng, outputs = Graph(), np.random.default_rng(seed), []
     for rank in (1, 2, 3):
@@ -54,7 +55,7 @@ def test_pools(seed):
     graph.check(*outputs, graph.GlobalAveragePool(x), graph.GlobalMaxPool(x), tolerance=1e-6)
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", repeats(SEEDS, quick=[0]))
 def test_resize(seed):
     graph, rng, outputs = Graph(), np.random.default_rng(seed), []
     x = graph.input(floats(1, 2, *rng.integers(3, 12, 2)))

@@ -25,6 +25,9 @@ class Answer:
     doubt: str = ""
     # Whether we promise its very integers, wherever the floats that they come from agree.
     has_exact_codes: bool = False
+    # Whether it is no more than its layers in turn. Floats that agree in each may still drift apart over all,
+    # as where a sigmoid magnifies the last bit of a large sum.
+    may_drift: bool = False
 
 
 @dataclass(frozen=True)

@@ -49,8 +49,7 @@ class ImportCheck:
             obstacle = self._compare_layers(framework, trial)
         except LayerDeparture as found:
             return replace(finding, source=found.layer.name, difference=found.difference, bounds=found.bounds)
-        if not obstacle:
-            # Floats drift too, as where a sigmoid magnifies the last bit of a large sum.
+        if not obstacle and (self._of_model.has_ties or answer.may_drift):
             reason = "each layer agrees when it is given the same operands" * self._of_model.has_ties
             return replace(finding, difference=replace(difference, within_bounds=True), near_ties=reason)
 

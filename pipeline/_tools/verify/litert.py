@@ -27,7 +27,7 @@ class LiteRT:
     def run(self, trial: Trial) -> Answer:
         with LiteRTSession() as session:
             outputs, doubt = session.run(self._model, [(self._signature(x), x.inputs) for x in trial.calls])
-        return Answer(outputs, {}, trial.call.inputs, doubt, has_exact_codes=True)
+        return Answer(outputs, {}, trial.call.inputs, doubt, has_exact_codes=True, may_drift=True)
 
     @contextmanager
     def layered(self, trial: Trial) -> Iterator[LayeredCall]:
