@@ -20,9 +20,9 @@ from pipeline_kernels._targets import Target
 
 # Instructions, fitted to lavapipe's times: a product, an element that each lane loads for itself, one that
 # all lanes share, and a result with its epilogue.
-_PRODUCT, _OWN_LOAD, _SHARED_LOAD, _RESULT = 3, 20, 4, 50
+_PRODUCT, _OWN_LOAD, _SHARED_LOAD, _RESULT = 3, 36, 13, 50
 # The rows of a tile whose lanes lie along the rows, and its most columns.
-_LOW, _WIDEST = 4, 24
+_LOW, _WIDEST = 4, 16
 
 
 class _Estimate(NamedTuple):
@@ -70,8 +70,9 @@ def _along_columns(linears: list[Linear], target: Target) -> _Estimate:
         vectors = wide * partners * workgroup / simd
         # For each step of the sum: the products, the loads of weights, and the staging.
         step = (_PRODUCT * high + 10) * vectors + 12 * high
-        # The epilogue moves every row's sums up for each row that it writes.
-        block = step * sizes.groups * sizes.depth + high * vectors * (_RESULT + 4 * high)
+        # The epilogue moves every row's sums up for each row that it writes. Decoding costs more still.
+        shifts = 0 if needs_tall_tiles(first) else 6 * high
+        block = step * sizes.groups * sizes.depth + high * vectors * (_RESULT + shifts)
         # Each block's sums have to become floats in any case.
         in_blocks = first.factors.input_scale is not None
         config = StagedConfig(
