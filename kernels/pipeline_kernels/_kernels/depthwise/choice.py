@@ -98,7 +98,7 @@ def _default(contraction: Contraction, window: Window, target: Target) -> Depthw
 def _along_patches(contraction: Contraction, window: Window, simd: int) -> DepthwiseConfig | None:
     """A CPU's lanes share the weights, if there are patches enough. One load takes a lane's channels."""
     sizes, is_unrolled = contraction.sizes, window.taps <= _UNROLLED
-    height, width = min(2 if is_unrolled else 1, window.height), min(4, window.width)
+    height, width = min(2 if is_unrolled else 1, window.height), even_share(window.width, 8)
     if sizes.columns > 1 or sizes.rows < simd * height * width or math.prod(sizes) < SMALL_PROBLEM // 8:
         return None
     return DepthwiseConfig(

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from pipeline_ir.sizes import least
-from pipeline_kernels._analysis.contraction import is_in_blocks, steps_per_load
+from pipeline_kernels._analysis.contraction import Contraction, is_in_blocks, steps_per_load, stored_type
 from pipeline_kernels._kernels.linear.config import LinearConfig, writes_blocks
 from pipeline_kernels._kernels.linear.problem import Linear
 from pipeline_kernels._kernels.linear.registers import RegistersConfig
@@ -21,8 +21,10 @@ from pipeline_kernels._targets import Target
 # Instructions, fitted to lavapipe's times: a product, an element that each lane loads for itself, one that
 # all lanes share, and a result with its epilogue.
 _PRODUCT, _OWN_LOAD, _SHARED_LOAD, _RESULT = 3, 36, 13, 50
-# The rows of a tile whose lanes lie along the rows, and its most columns.
-_LOW, _WIDEST = 4, 16
+# What it adds to a weight's load if that is an f16, and what starting a block takes for each vector.
+_HALF, _START = 20, 200
+# The heights of a tile whose lanes lie along the rows, and its most sums.
+_HEIGHTS, _MOST_SUMS = (4, 8), 64
 
 
 class _Estimate(NamedTuple):
@@ -69,10 +71,10 @@ def _along_columns(linears: list[Linear], target: Target) -> _Estimate:
         across = sum(-(-linear.sizes.columns // (wide * workgroup)) for linear in linears)
         vectors = wide * partners * workgroup / simd
         # For each step of the sum: the products, the loads of weights, and the staging.
-        step = (_PRODUCT * high + 10) * vectors + 12 * high
+        step = (_PRODUCT * high + 10 + _decoding(first)) * vectors + 12 * high
         # The epilogue moves every row's sums up for each row that it writes. Decoding costs more still.
         shifts = 0 if needs_tall_tiles(first) else 6 * high
-        block = step * sizes.groups * sizes.depth + high * vectors * (_RESULT + shifts)
+        block = step * sizes.groups * sizes.depth + vectors * (_START + high * (_RESULT + shifts))
         # Each block's sums have to become floats in any case.
         in_blocks = first.factors.input_scale is not None
         config = StagedConfig(
@@ -89,17 +91,25 @@ def _along_rows(linears: list[Linear], simd: int) -> list[_Estimate]:
     """For an image's layers, which have many rows and few channels. Tiles must divide the columns."""
     sizes, first, partners = linears[0].sizes, linears[0].contractions[0], len(linears[0].contractions)
     is_plain = not (needs_tall_tiles(first) or writes_blocks(linears) or any(x.is_scaled for x in linears))
-    if not is_plain or least(linears[0].extents[1].valid) < _LOW * simd:
-        return []
     columns = [linear.sizes.columns for linear in linears]
 
-    def estimate(wide: int) -> _Estimate:
-        sums = _LOW * wide * partners
-        step = _PRODUCT * sums + _OWN_LOAD * _LOW + _SHARED_LOAD * wide * partners
+    def estimate(high: int, wide: int) -> _Estimate:
+        weights = wide * partners
+        step = (_PRODUCT * high + _SHARED_LOAD + _decoding(first)) * weights + _OWN_LOAD * high
         # A tile of odd width stores its results one by one.
-        block = step * sizes.groups * sizes.depth + sums * _RESULT * (1 + wide % 2)
-        blocks = sizes.batch * -(-sizes.rows // (_LOW * simd)) * sum(columns) // wide
-        config = RegistersConfig(rows=_LOW, columns=wide, depth=4, workgroup=simd, uniform_columns=True)
+        block = step * sizes.groups * sizes.depth + high * weights * _RESULT * (1 + wide % 2)
+        blocks = sizes.batch * -(-sizes.rows // (high * simd)) * sum(columns) // wide
+        config = RegistersConfig(rows=high, columns=wide, depth=4, workgroup=simd, uniform_columns=True)
         return _Estimate((blocks + 1) * block, config)
 
-    return [estimate(wide) for wide in range(1, _WIDEST // partners + 1) if math.gcd(*columns) % wide == 0]
+    return [
+        estimate(high, wide)
+        for high in _HEIGHTS
+        if is_plain and least(linears[0].extents[1].valid) >= high * simd
+        for wide in range(1, _MOST_SUMS // high // partners + 1)
+        if math.gcd(*columns) % wide == 0
+    ]
+
+
+def _decoding(contraction: Contraction) -> int:
+    return _HALF * (stored_type(contraction.right) == "f16")
