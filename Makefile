@@ -11,7 +11,7 @@ C_ANALYSES := clang-analyzer-*,-clang-analyzer-security.insecureAPI.DeprecatedOr
 # Without bytecode, each of the tests' processes would compile the project again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-litert-ops test-loop-programs test-torch-ops test-c-runtime lint lint-types lint-others lit driver c-tools
+.PHONY: bench bench-drivers bench-gpu demo test test-bounds test-oldest test-newest test-models test-onnx-nodes test-onnx-programs test-litert-ops test-loop-programs test-torch-ops test-c-runtime lint lint-types lint-others lit pytest driver c-tools
 
 demo: .venv/.installed
 	@mkdir -p build
@@ -24,10 +24,15 @@ demo: .venv/.installed
 		$(BIN)/pipeline run examples/demo.mlir --device reference; \
 	fi
 
-# mypy keeps one core busy for longer than the other linters do, so lit starts beside it.
+# The other checks run beside pytest, and fill the time in which its workers wait.
 test: .venv/.installed-dev c-tools driver
-	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint-types lint-others lit
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
+	@$(MAKE) --no-print-directory --jobs 2 pytest lint-others lint-types lit
+
+pytest:
+	MAKEFLAGS= OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal --durations 10
+
+lit:
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/lit --succinct --verbose lit_tests
 
 # The tests at both ends of each dependency's range. For example: make test-newest ARGS=test/frontends
 test-bounds: test-oldest test-newest
@@ -80,9 +85,6 @@ bench-gpu: .venv/.installed-dev
 
 lint: .venv/.installed-dev c-tools
 	@$(MAKE) --no-print-directory --jobs 2 --output-sync lint-types lint-others
-
-lit:
-	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/lit --succinct --verbose lit_tests
 
 lint-types:
 	$(BIN)/mypy

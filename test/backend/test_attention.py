@@ -197,6 +197,7 @@ def written_out(q, k, v, mask):
     return weights / weights.sum(-1, keepdim=True) @ v
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     "attend",
     [

@@ -94,6 +94,7 @@ def test_a_norm_adds_one_barrier_to_a_thin_linear_and_no_dispatch(norm):
     assert opcodes(shader)["OpControlBarrier"] == 2
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("config", [None, {"variant": "staged", "rows": 2}], ids=["default", "tuned"])
 def test_a_linear_stores_its_norm_for_later_readers(config, device):
     x, first, second = torch.randn(3, 333), torch.randn(333, 7), torch.randn(7, 333)

@@ -46,6 +46,7 @@ def test_partners_after_a_norm_with_few_registers(kind, rows, device):
     assert relative_error(result, (normal @ gates.T) * (normal @ ups.T)) < 1e-5
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("precision", ["f32", "int8"])
 def test_rows_go_to_neighbours_and_then_to_further_blocks(precision, device):
     (matrix, values), x = random_matrix("Q6_K", 19, 512), RANDOM.normal(size=(7, 512)).astype("f4")

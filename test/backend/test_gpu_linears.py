@@ -16,7 +16,10 @@ from support.cases import relative_error
 from support.marks import repeated_rows
 
 
-@pytest.mark.parametrize(("scheme", "rows"), list(zip(SCHEMES, [1, 8, 3, 1, 5, 2, 1, 7, 4], strict=True)))
+@pytest.mark.parametrize(
+    ("scheme", "rows"),
+    repeated_rows(list(zip(SCHEMES, [1, 8, 3, 1, 5, 2, 1, 7, 4], strict=True)), quick=[0, 4, 7, 8]),
+)
 def test_few_rows_of_any_scheme(scheme, rows, device):
     linear = Linear(scheme, rows, 1001 if rows % 2 else 608, 67 if rows > 1 else 132)
     assert kinds(check(linear, device, target=as_gpu(device))) == {linear.scheme.kind: 1}
@@ -89,6 +92,7 @@ def test_activations_between_matrices_are_halves(matrix_device):
     assert set(values_between(compiled(imported(Function(block), x), H100))) == {"float32"}
 
 
+@pytest.mark.models
 def test_an_int8_convolution_uses_matrices(matrix_device):
     torch.manual_seed(0)
     w, x = (torch.randint(-128, 128, shape, dtype=torch.int8) for shape in [(11, 12, 3, 3), (2, 12, 5, 7)])

@@ -17,6 +17,7 @@ def apple(device):
     return as_gpu(device, "apple", parallelism=64)
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("kind", repeats(FORMATS, quick=["Q4_K"]))
 def test_both_operands_are_rounded_and_the_sum_is_not(kind, device):
     matrix, values = random_matrix(kind, 40, 256)

@@ -74,7 +74,7 @@ def test_sizes_past_sixteen_bits_outlast_the_loop_limit(scheme, shape, use_drive
     check(Linear(scheme, *shape), Device(), {"narrow_indices": True}, tolerance=1e-4)
 
 
-@pytest.mark.parametrize("profile", repeats(PROFILES, quick=["portable", "software", "nvidia", "mali"]))
+@pytest.mark.parametrize("profile", repeats(PROFILES, quick=["portable", "software", "mali"]))
 @pytest.mark.parametrize(("scheme", "rows"), [("w4", 1), ("w8", 70), ("w8a8", 70)])
 def test_each_profiles_default_is_right(profile, scheme, rows, use_driver):
     """With this driver's subgroups, and so few invocations wanted that the large variants are chosen."""

@@ -117,6 +117,7 @@ def test_attention_is_one_dispatch_with_no_scores_in_memory(queries, keys, featu
     assert size_of(artifact, "arena") <= 2 * (q.nbytes + k.nbytes) + 1024
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     "attend",
     [
@@ -148,6 +149,7 @@ def test_a_dynamic_quantize_with_more_rows_than_depth(device):
     assert kinds(artifact) == {"rows": 1, "linear_w8a8": 1}
 
 
+@pytest.mark.models
 def test_a_residual_block_gives_the_same_bits_on_every_run(each_device):
     w, x = torch.randn(32, 32) / 6, torch.randn(9, 32)
 

@@ -13,17 +13,21 @@ from backend.linears import Linear, check
 from backend.targets import H100, as_gpu
 from frontends.harness import Function
 from support.cases import relative_error
+from support.marks import repeated_rows
 
 
 @pytest.mark.parametrize(
     ("scheme", "rows", "depth", "columns"),
-    [
-        ("w8", 9, 2048, 7),
-        ("w4", 11, 1543, 6),
-        ("w8a8", 10, 1301, 5),
-        ("w4a8", 9, 37 * 32, 9),
-        ("w4", 2, 70001, 3),
-    ],
+    repeated_rows(
+        [
+            ("w8", 9, 2048, 7),
+            ("w4", 11, 1543, 6),
+            ("w8a8", 10, 1301, 5),
+            ("w4a8", 9, 37 * 32, 9),
+            ("w4", 2, 70001, 3),
+        ],
+        quick=[0, 2],
+    ),
 )
 def test_a_deep_linear_is_summed_in_parts(scheme, rows, depth, columns, device):
     linear = Linear(scheme, rows, depth, columns)

@@ -18,7 +18,7 @@ from pipeline._reference import Reference
 from pipeline.runtime import Device
 from pipeline_errors import CompileError, InputError, ModelError, UsageError
 from support.cases import relative_error
-from support.marks import repeats
+from support.marks import repeated_rows, repeats
 from support.tools import validate_shaders
 
 RANDOM = np.random.default_rng(0)
@@ -171,7 +171,8 @@ def test_a_matrix_too_large_to_bind_is_cut_once_for_both_of_its_uses(device, mon
 
 
 @pytest.mark.parametrize(
-    ("kind", "shape"), [("Q6_K", (3, 256)), ("F16", (3, 2, 256)), ("shuffled", (3, 256))]
+    ("kind", "shape"),
+    repeated_rows([("Q6_K", (3, 256)), ("F16", (3, 2, 256)), ("shuffled", (3, 256))], quick=[0]),
 )
 def test_experts_are_decoded_where_they_are_read(kind, shape, device):
     made = (

@@ -120,12 +120,15 @@ def check_as_eager(compiled, function, make_inputs):
 
 @pytest.mark.parametrize(
     "function",
-    [
-        writes_through_a_view_after_a_break,
-        returns_views,
-        returns_other_strides_and_types,
-        writes_through_data,
-    ],
+    repeats(
+        [
+            writes_through_a_view_after_a_break,
+            returns_views,
+            returns_other_strides_and_types,
+            writes_through_data,
+        ],
+        quick=[returns_views, writes_through_data],
+    ),
 )
 def test_results_share_memory_as_in_eager_mode(function):
     compiled = torch.compile(function, backend="pipeline")
@@ -133,6 +136,7 @@ def test_results_share_memory_as_in_eager_mode(function):
         check_as_eager(compiled, function, lambda rows=rows: [floats(2 * rows, 3)[rows:]])
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("view", [lambda x: x.permute(1, 2, 0), lambda x: x[:, :, 1:]], ids=["dense", "gaps"])
 def test_an_inputs_strides_decide_what_is_a_copy_of_it(view):
     def function(x):

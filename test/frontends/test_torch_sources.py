@@ -170,6 +170,7 @@ def test_a_saved_hugging_face_model_compiles_quietly_in_a_new_process(tmp_path):
     assert (finished.returncode, finished.stdout, finished.stderr) == (0, "", "")
 
 
+@pytest.mark.models
 def test_quantizers_nodes_are_located_in_the_models_own_code():
     module = zoo.build("unet_int8").imported
     places = [describe_location(op.location) for op in module_ops(module) if op.name == "quant.qcast"]

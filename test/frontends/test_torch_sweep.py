@@ -12,6 +12,7 @@ from torch_sweep.cases import FAILED, FAULTS, RIGHT, WRONG, Case, fault
 from torch_sweep.judge import judge
 
 
+@pytest.mark.models
 def test_samples_of_the_operator_database():
     rng = random.Random(0)
     names = rng.sample(sorted(database.operators()), 25)

@@ -213,6 +213,7 @@ def test_a_file_is_compiled_once_and_again_when_it_or_an_option_changes(
     assert not compiles()
 
 
+@pytest.mark.models
 def test_compile_and_generate_need_no_pytorch_and_the_artifact_no_other_file(
     gguf_file, network, driver, tmp_path
 ):

@@ -97,6 +97,7 @@ def test_on_matrices(name, matrix_driver, tmp_path):
     assert "cooperative_matrix" in artifact.manifest.features
 
 
+@pytest.mark.models
 def test_an_ordinary_layer_has_a_fallback_only_after_its_hidden_features(matrix_driver, tmp_path):
     target = replace(Device().info, kind="discrete", vendor_id=0x10DE)
     folder = tiny.save_folder(tiny.network(**SIZES), tmp_path)

@@ -97,6 +97,7 @@ def test_text_ends_before_a_stop_string_and_waits_only_while_one_might_start(pie
     assert list(until(pieces, stops)) == expected
 
 
+@pytest.mark.models
 def test_a_reply_in_bytes_follows_a_prompt_that_ends_in_bytes(driver, tmp_path):
     tokenizer = scripts.early_llama()
     prompt, whole = (tokenizer.encode(text).ids for text in ("鳳凰麟", "鳳凰麟龜 the"))

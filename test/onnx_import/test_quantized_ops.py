@@ -7,6 +7,7 @@ import pytest
 import pipeline
 from onnx_import.graphs import Graph, codes, floats, op_names, quantized_kernels, run_ours, scales
 from pipeline_errors import ModelError
+from support.marks import repeated_rows, repeats
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -85,7 +86,7 @@ def test_float_weights_before_a_quantize_are_stored_as_codes():
     assert quantized_kernels(model) == 1
 
 
-@pytest.mark.parametrize("depth", [128, 100])
+@pytest.mark.parametrize("depth", repeats([128, 100], quick=[100]))
 @pytest.mark.parametrize(
     "storage",
     [
@@ -206,12 +207,15 @@ def test_qgemm(output):
 
 @pytest.mark.parametrize(
     ("sizes", "weights", "attributes"),
-    [
-        ((9, 8), (6, 8, 3, 3), {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
-        ((9, 8), (8, 1, 3, 3), {"group": 8, "auto_pad": "SAME_UPPER"}),
-        ((9, 8), (12, 8, 1, 1), {}),
-        ((17,), (6, 4, 3), {"group": 2, "dilations": [2], "pads": [2, 2]}),
-    ],
+    repeated_rows(
+        [
+            ((9, 8), (6, 8, 3, 3), {"pads": [1, 0, 2, 1], "strides": [2, 1]}),
+            ((9, 8), (8, 1, 3, 3), {"group": 8, "auto_pad": "SAME_UPPER"}),
+            ((9, 8), (12, 8, 1, 1), {}),
+            ((17,), (6, 4, 3), {"group": 2, "dilations": [2], "pads": [2, 2]}),
+        ],
+        quick=[0, 1],
+    ),
 )
 def test_integer_convolutions_are_exact(sizes, weights, attributes):
     graph, count = Graph(), weights[0]
