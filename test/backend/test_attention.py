@@ -40,6 +40,7 @@ def family(artifact):
     return re.search(r'pipeline.config = "(\w*attention)', artifact.manifest.problems)[1]
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     ("attention", "profile"),
     [
@@ -145,6 +146,7 @@ def test_every_condition_among_several_masks_narrows_the_keys(device):
     assert relative_error(run(artifact, *inputs, device=device), expected) < 1e-5
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     ("attention", "parallelism", "count"),
     [

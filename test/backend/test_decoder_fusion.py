@@ -50,6 +50,7 @@ def check_calls(model, artifact, calls, device):
                 assert relative_error(array, model.get_buffer(name)) < 1e-4
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     ("design", "tokens", "norms"),
     [

@@ -102,6 +102,7 @@ def rows_of_blocks(artifact):
     return {*{x.name: int(x.problem.split("x")[1]) for x in linears(artifact)}.values()}
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("profile", repeats(["software", "amd", "adreno", "portable"], quick=["software"]))
 @pytest.mark.parametrize("kind", repeats(["Q4_0", "Q5_1", "Q8_0", "F16", "shuffled"], quick=["Q4_0"]))
 def test_any_number_of_tokens_with_any_routing(kind, profile, device):

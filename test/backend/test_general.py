@@ -146,6 +146,7 @@ def test_a_deep_chain_overflows_no_stack_and_reuses_its_memory(device):
     np.testing.assert_array_equal(run(artifact, x, device=device), 751 * x + 750 * x.T)
 
 
+@pytest.mark.models
 def test_producers_write_straight_into_a_concat(each_device):
     x = RANDOM.integers(-9, 10, (3, 5, 7), np.int8)
 

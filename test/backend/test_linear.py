@@ -84,6 +84,7 @@ def test_each_profiles_default_is_right(profile, scheme, rows, use_driver):
     check(Linear(scheme, rows, 160, 75), Device(), target=target)
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     ("scheme", "precision", "tolerance"),
     repeated_rows([("w8a8", "f32", 1e-5), ("w4", "f16", 2e-3)], quick=[0]),

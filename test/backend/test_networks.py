@@ -91,6 +91,7 @@ def test_activations_between_convolutions_are_bytes_with_channels_last():
     assert "[d0, d2, d3, d1]" in str(module)
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     "function",
     [

@@ -169,6 +169,7 @@ def test_an_npz_is_never_unpickled():
     assert not Path("sprung").exists()
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -156,6 +156,7 @@ def test_the_llm_extra_alone_generates_and_chats(install_extra, driver):
     assert replies == {continuation("<|im_start|>user\nHello<|im_end|>\n<|im_start|>assistant\n")}
 
 
+@pytest.mark.models
 def test_the_onnx_extra_alone_compiles_runs_and_verifies(install_extra, driver):
     graph = Graph()
     weights = graph.DequantizeLinear(codes(np.int8, 16, 8), scales(8), axis=1)

@@ -217,6 +217,7 @@ def test_flags_that_contradict_the_ir_are_refused(arguments, message):
     command(name, written(compiled("amd")[1]["fuse"]), *flags).refused(message)
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     "name", [backend_pass.name for backend_pass in BACKEND_PASSES if backend_pass.is_optional]
 )

@@ -21,6 +21,7 @@ CASES = {
 }
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("name", repeats(CASES, quick=CASES.keys() - {"attention"}))
 def test_f64_programs(name, driver):
     function, x, tolerance = CASES[name]

@@ -80,6 +80,7 @@ SCHEMES = {
 }
 
 
+@pytest.mark.models
 @pytest.mark.parametrize(
     ("scheme", "dtype"),
     [

@@ -95,6 +95,7 @@ CORNERS = {
 }
 
 
+@pytest.mark.models
 def test_corners_match_pytorch(driver):
     """They are one program, since each export takes a while."""
     cases = [Case(name, function, inputs) for name, (function, *inputs) in CORNERS.items()]

@@ -177,6 +177,7 @@ def test_quantizers_nodes_are_located_in_the_models_own_code():
     assert places and all("convolutional.py:" in place for place in places)
 
 
+@pytest.mark.models
 def test_two_threads_import_at_once():
     models, x = [torch.nn.Linear(3, size) for size in (1, 2, 3, 4)], floats(2, 3)
     with ThreadPoolExecutor(2) as pool:
@@ -190,6 +191,7 @@ class Scale(torch.nn.Module):
         return gain * 2
 
 
+@pytest.mark.models
 def test_shapes_go_to_the_models_of_a_dict_that_they_are_for():
     models = {"pool": Pooled(), "many": Scale(), "one": Scale()}
     examples = {"pool": inputs(2, 4), "many": floats(2), "one": floats(1)}

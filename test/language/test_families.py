@@ -91,6 +91,7 @@ def check_logits(source, model, bound=1e-4, context=40, **options):
             assert relative_error(loaded.logits(TOKENS[:count]), expected[count - 1]) < bound, count
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("name", repeats([*FAMILIES, *FOLDERS_ONLY], quick=["gemma3 with its own scale"]))
 def test_a_folder_gives_the_logits_of_transformers(name, driver, tmp_path):
     model = tiny.network(**(FAMILIES | FOLDERS_ONLY)[name])

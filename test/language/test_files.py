@@ -51,6 +51,7 @@ def test_shards_in_bf16_are_quantized_as_llama_cpp_would(scheme, kind, driver, t
     check_logits(tmp_path, tiny.round_weights(expected, kind), quantize=scheme, precision="f32")
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("method", repeats(["gptq", "gptq_v2", "awq"], quick=["gptq"]))
 def test_gptq_and_awq_folders(method, driver, tmp_path):
     model = tiny.network("qwen2", num_hidden_layers=1)
@@ -133,6 +134,7 @@ def test_smollm_chats_by_its_name(driver):
     )
 
 
+@pytest.mark.models
 def test_a_truncated_or_damaged_file_is_refused_and_never_a_crash(gguf_file, tmp_path):
     data, path, chance = gguf_file.read_bytes(), tmp_path / "bad.gguf", random.Random(0)
     for size in (10, 100, 5000, len(data) // 2, len(data) - 1):

@@ -20,6 +20,7 @@ def scene(batch, classes, count, side=30):
     return boxes.astype(f32), (RANDOM.integers(-2, 20, (batch, classes, count)) / 20).astype(f32)
 
 
+@pytest.mark.models
 def test_a_detector_gives_the_same_boxes_at_every_image_size():
     """As YOLO: each cell of two strides predicts a box and its classes, and the kept ones are gathered."""
 

@@ -54,11 +54,13 @@ def test_generation_matches_pytorch_short_then_long_and_after_a_reset(tiny_llama
         assert_greedy_like_pytorch(model, loaded, prompts[2])
 
 
+@pytest.mark.models
 def test_running_past_the_cache_is_an_error(tiny_llama, driver):
     with pipeline.load(tiny_llama[1]) as loaded, pytest.raises(pipeline.InputError, match="out of range"):
         loaded["decode"]([[1]], [CONTEXT])
 
 
+@pytest.mark.models
 def test_entry_points_share_the_weights_and_a_step_copies_no_cache(tiny_llama):
     model, artifact = tiny_llama
     manifest = artifact.manifest

@@ -128,6 +128,7 @@ def test_torch_mlir_output_matches_pytorch(name, dialect, folder, driver):
     )
 
 
+@pytest.mark.models
 @pytest.mark.parametrize("name", repeats(["mlp_int8", "unet_x86"], quick=["mlp_int8"]))
 def test_model_matches_on_every_driver(name, each_driver):
     sample = zoo.build(name)

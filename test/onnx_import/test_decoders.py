@@ -165,6 +165,7 @@ def test_the_past_stays_on_the_device(style, driver):
             loaded(np.int64([[1, 2]]), np.int64([[1]]))
 
 
+@pytest.mark.models
 @each_style
 def test_a_smaller_batch_leaves_the_other_sequences_alone(style, driver, runtime):
     model, artifact = compiled(style)

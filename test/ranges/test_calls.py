@@ -84,6 +84,7 @@ def test_a_wrong_size_names_its_dimension_and_range(model, tokens, mask, message
         model(np.zeros(tokens, np.int64), np.zeros(mask, np.int64))
 
 
+@pytest.mark.models
 def test_the_commands_take_ranges(driver):
     onnx.save(encoder(), "model.onnx")
     np.savez("in.npz", *inputs(3, 5))
