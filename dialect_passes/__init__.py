@@ -21,6 +21,9 @@ from dialect_passes._passes import (
     SplitQuantizedCat,
 )
 from dialect_passes._patterns.declare_move import only_moves
+from dialect_passes._quantizer.apply import quantize_model
+from dialect_passes._quantizer.layers import Layer, find_layers
+from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._registry import Registry
 from dialect_passes._rewriting.lowerings import lower_opaque_ops
 from dialect_passes._rewriting.passes import Pass, PatternPass
@@ -45,6 +48,7 @@ __all__ = [
     "FoldQdq",
     "HoistQuantize",
     "IntegerOps",
+    "Layer",
     "LowerQuant",
     "Optimize",
     "Pass",
@@ -54,10 +58,12 @@ __all__ = [
     "Quantize",
     "QuantizedOperand",
     "RaiseQuant",
+    "Recipe",
     "Registry",
     "Remark",
     "RemoveFakeQuant",
     "Rounding",
+    "Scheme",
     "SinkDequantize",
     "SplitQuantizedCat",
     "Structured",
@@ -66,6 +72,7 @@ __all__ = [
     "element_types",
     "elementwise",
     "expand_scatter",
+    "find_layers",
     "generic",
     "lower_opaque_ops",
     "lower_quant",
@@ -74,5 +81,6 @@ __all__ = [
     "optimize",
     "producer",
     "quantize",
+    "quantize_model",
     "read_constant",
 ]

@@ -79,6 +79,8 @@ def compile(
     precision: flags.PrecisionFlag = None,
     context: flags.ContextFlag = None,
     quantize: flags.QuantizeFlag = None,
+    calibration: flags.CalibrationFlag = None,
+    max_error: flags.MaxErrorFlag = None,
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,
@@ -111,7 +113,7 @@ def compile(
         raise UsageError(f"--spv-dir needs the kernels, but --emit {emit} stops before them")
     if tuning_bundle and emit:
         raise UsageError("--tuning-bundle goes with an artifact, not with --emit")
-    if explain and len(stages) == 1:
+    if explain and stages[-1].phase == PHASES[0]:
         raise UsageError(f"--explain reports on the rewrites, but --emit {emit} stops before them")
     from pipeline._frontends.llm.sources import is_language_model, short_name
 
@@ -122,7 +124,8 @@ def compile(
     if to_stdout and (as_json or not emit):
         raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
     dumps = {stage.name: dump_ir / f"{stage.number:02}-{stage.name}.mlir" for stage in stages if dump_ir}
-    inputs = chain(model_inputs(model, target, tuning, *(plugins or ())), *map(model_inputs, parts or ()))
+    others = [tuning, Path(quantize) if quantize else None, calibration, *(plugins or ())]
+    inputs = chain(model_inputs(model, target, *others), *map(model_inputs, parts or ()))
     check_destinations([output, tuning_bundle], inputs, dumps.values())
 
     from pipeline._driver.compilation import Compilation
@@ -143,7 +146,8 @@ def compile(
             tuned,
             plugins,
         )
-        options = replace(options, context=context, quantize=quantize, state=flags.parse_state(state))
+        options = replace(options, context=context, state=flags.parse_state(state))
+        options = replace(options, quantize=quantize, calibration=calibration, max_error=max_error)
         compilation = Compilation([model, *parts] if parts else model, options)
         compilation.stop_at(last)
         explainer = Explainer(compilation) if explain else None

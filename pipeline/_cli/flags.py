@@ -106,8 +106,36 @@ ContextFlag = Annotated[
         "With it, an ONNX decoder or encoder-decoder keeps its past on the device.",
     ),
 ]
+LanguageQuantizeFlag = Annotated[
+    Literal["int4", "int8"] | None, Option("--quantize", help="Round the model's float weights.")
+]
 QuantizeFlag = Annotated[
-    Literal["int4", "int8"] | None, Option("--quantize", help="Round a language model's float weights.")
+    str | None,
+    Option(
+        "--quantize",
+        metavar="SCHEME|RECIPE",
+        help="Quantize a float model. int8 and int4 round its weights, and w8a8 and w4a8 its activations "
+        "too. A recipe's file gives each layer its own.",
+        autocompletion=lambda: ["int8", "int4", "w8a8", "w4a8"],
+    ),
+]
+CalibrationFlag = Annotated[
+    Path | None,
+    Option(
+        "--calibration",
+        metavar="FILE.npz",
+        help="Real inputs for --quantize, with the samples along each array's first axis. "
+        "They make w8a8 and w4a8 static.",
+    ),
+]
+MaxErrorFlag = Annotated[
+    float | None,
+    Option(
+        "--max-error",
+        metavar="E",
+        help="Find a small mix of int4, int8 and float that keeps each output's relative error within E, "
+        "on samples held out from --calibration.",
+    ),
 ]
 EnableFlag = Annotated[
     list[str] | None, Option("--enable", metavar="PASS", help="Also run a pass, such as remove-fake-quant.")

@@ -30,6 +30,8 @@ def verify(
     precision: flags.PrecisionFlag = None,
     context: flags.ContextFlag = None,
     quantize: flags.QuantizeFlag = None,
+    calibration: flags.CalibrationFlag = None,
+    max_error: flags.MaxErrorFlag = None,
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,
@@ -58,7 +60,8 @@ def verify(
         options = flags.compiler_options(
             progress, target, shapes, bound, keep, precision, enable, disable, tuned, plugins
         )
-        options = replace(options, context=context, quantize=quantize, state=flags.parse_state(state))
+        options = replace(options, context=context, state=flags.parse_state(state))
+        options = replace(options, quantize=quantize, calibration=calibration, max_error=max_error)
         result = check_steps([model, *parts] if parts else model, options, device, arrays, entry, seed)
     (_print_json if as_json else _print_text)(result)
     if not result.passed:

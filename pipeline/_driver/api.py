@@ -14,6 +14,7 @@ from pipeline._driver.disabling import without_passes
 from pipeline._driver.options import (
     AnyTarget,
     Bounds,
+    Calibration,
     Hook,
     Options,
     Precision,
@@ -41,6 +42,8 @@ def compile(
     precision: Precision | None = None,
     context: int | None = None,
     quantize: Quantize | None = None,
+    calibration: Calibration | None = None,
+    max_error: float | None = None,
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass | str] = DEFAULT_PASSES,
     kernels: Sequence[Kernel] = (),
@@ -72,7 +75,12 @@ def compile(
         context: The most tokens that a language model takes in: by default its own length, up to 4096.
             With it, an ONNX decoder keeps its past on the device. So does an encoder-decoder, as the entry
             points `encode` and `decode`: a transformers model, or Optimum's folder or a list of its files.
-        quantize: "int4" or "int8" rounds a language model's float weights.
+        quantize: "int8" or "int4" rounds a float model's weights, and "w8a8" or "w4a8" its activations too.
+            A `Recipe`, or the path of a saved one, gives each layer its own scheme.
+        calibration: Real inputs: an iterable with those of one call in each item, or the path of an `.npz`.
+            They fix the activations' scales, which each call would otherwise compute.
+        max_error: Finds a small mix of schemes that keeps each output's relative error within this, on
+            samples held out from `calibration`.
         tuning: The file that `pipeline tune` wrote: by default the user's own, or none if false.
         passes: The passes of the `optimized` phase, or their names, as in "fold-qdq{requantize=false}".
         kernels: Kernels of your own, for opaque ops.
@@ -92,6 +100,8 @@ def compile(
         precision,
         context,
         quantize,
+        calibration,
+        max_error,
         tuning,
         passes,
         kernels,
@@ -116,6 +126,8 @@ def lower(
     precision: Precision | None = None,
     context: int | None = None,
     quantize: Quantize | None = None,
+    calibration: Calibration | None = None,
+    max_error: float | None = None,
     tuning: bool | str | os.PathLike[str] = True,
     passes: Sequence[Pass | str] = DEFAULT_PASSES,
     kernels: Sequence[Kernel] = (),
@@ -139,6 +151,8 @@ def lower(
         precision,
         context,
         quantize,
+        calibration,
+        max_error,
         tuning,
         passes,
         kernels,
@@ -160,6 +174,8 @@ def options_of(
     precision: Precision | None,
     context: int | None,
     quantize: Quantize | None,
+    calibration: Calibration | None,
+    max_error: float | None,
     tuning: bool | str | os.PathLike[str],
     passes: Sequence[Pass | str],
     kernels: Sequence[Kernel],
@@ -181,6 +197,8 @@ def options_of(
         hooks=hooks or {},
         context=context,
         quantize=quantize,
+        calibration=calibration,
+        max_error=max_error,
     )
     return without_passes(options, disable)
 

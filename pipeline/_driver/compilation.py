@@ -14,9 +14,12 @@ from pipeline._driver.export import for_other_toolchains
 from pipeline._driver.options import Options
 from pipeline._driver.phases import PHASES, Stage, stages_through
 from pipeline._driver.unit import Unit
+from pipeline.runtime import DeviceInfo
 from pipeline_errors import CompileError, UsageError
 from pipeline_ir.attachments import read_attachments
+from pipeline_ir.attributes import TARGET
 from pipeline_ir.context import describe_error
+from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import without_folders
 from pipeline_ir.progress import reporting_to
 from pipeline_ir.remembering import keeping_bodies, remembering
@@ -95,6 +98,22 @@ class Compilation(Unit):
         ]
         manifest = dataclasses.replace(artifact.manifest, rewrites=tuple(rewrites))
         return Artifact(manifest, artifact.shaders, artifact.data, read_attachments(module))
+
+    def compile_copy(self, module: ir.Module, device: DeviceInfo) -> Artifact:
+        silent = Options()
+        options = dataclasses.replace(
+            self.options,
+            target=device,
+            precision=self.precision,
+            hooks={},
+            after_pass=None,
+            progress=silent.progress,
+        )
+        copy = Compilation(module, options)
+        copy.module, copy.had_opaque_ops = clone_module(module), self.had_opaque_ops
+        TARGET.remove(copy.module.operation)
+        copy._done = len(stages_through("imported"))
+        return copy.artifact()
 
     def rewrites(self) -> tuple[Rewrite, ...]:
         return tuple(

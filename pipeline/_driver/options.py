@@ -1,13 +1,13 @@
 """Everything that decides what one compilation does."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from torch_mlir import ir
 
-from dialect_passes import DEFAULT_PASSES, Pass
+from dialect_passes import DEFAULT_PASSES, Pass, Recipe
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline_errors import UsageError
 from pipeline_ir.custom_kernel import Kernels
@@ -29,7 +29,10 @@ Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
 Progress = Callable[[str, int, int], None]
 Precision = Literal["f32", "f16", "int8"]
-Quantize = Literal["int4", "int8"]
+# A scheme, a recipe, or the path of one.
+Quantize = Literal["int8", "int4", "w8a8", "w4a8"] | Recipe | str | os.PathLike[str]
+# The inputs of several calls, or the path of an `.npz` that holds them.
+Calibration = Iterable[Any] | str | os.PathLike[str]
 
 # Positions are counted in f32.
 _LONGEST_CONTEXT = 1 << 24
@@ -42,7 +45,7 @@ class Options:
 
     example_inputs: Any = None
     target: AnyTarget = "auto"
-    # What the target `auto` stands for, in place of this machine's best device.
+    # In place of this machine's best device: what the target `auto` stands for, and where calibration runs.
     device: DeviceInfo | None = None
     # By input, or by a front end's `Dimension`.
     shapes: Sequence[Mapping[Any, Any]] = ()
@@ -59,6 +62,8 @@ class Options:
     progress: Progress = lambda activity, done, total: None
     context: int | None = None
     quantize: Quantize | None = None
+    calibration: Calibration | None = None
+    max_error: float | None = None
     state: StatePairs = field(default_factory=dict)
 
     def __post_init__(self) -> None:
@@ -70,8 +75,6 @@ class Options:
                 raise UsageError(f"{subject} must be from 1 to {_LARGEST_BOUND:,}, not {bound!r}")
         if self.precision not in (None, *(precisions := get_args(Precision))):
             raise UsageError(f"the precision must be one of {', '.join(precisions)}, not {self.precision!r}")
-        if self.quantize not in (None, *(schemes := get_args(Quantize))):
-            raise UsageError(f"quantize must be {' or '.join(schemes)}, not {self.quantize!r}")
         if self.context is not None and not (
             type(self.context) is int and 0 < self.context <= _LONGEST_CONTEXT
         ):

@@ -52,6 +52,10 @@ def _import(unit: Unit) -> None:
     unit.import_model()
 
 
+def _quantize(unit: Unit) -> None:
+    unit.quantize_model()
+
+
 def _optimize(unit: Unit) -> None:
     unit.optimize()
 
@@ -76,7 +80,10 @@ def _back_end(start: int | None, stop: int | None) -> dict[str, Action]:
 
 PHASES = (
     Phase(
-        "imported", "linalg, with Q/DQ as quant ops", "Importing", lambda: {"import-model": Action(_import)}
+        "imported",
+        "linalg, with Q/DQ as quant ops",
+        "Importing",
+        lambda: {"import-model": Action(_import), "quantize-model": Action(_quantize)},
     ),
     Phase("optimized", "the same, after the rewrites", "Optimizing", lambda: {"optimize": Action(_optimize)}),
     Phase(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch_mlir import ir
 
-from dialect_passes import DEFAULT_PASSES, Remark, apply_passes
+from dialect_passes import DEFAULT_PASSES, Recipe, Remark, apply_passes
 from pipeline._driver.options import Options, Precision
 from pipeline._driver.plugins import claims_of, import_naming_all, legalize, lowered_copy, may_have_changed
 from pipeline._extras import require_extra
@@ -27,6 +28,9 @@ from pipeline_ir.signature import entry_points
 
 if TYPE_CHECKING:
     import pipeline_kernels
+    from pipeline._artifact import Artifact
+    from pipeline._driver.quantizing.runner import Runner
+    from pipeline.runtime import DeviceInfo
 
 
 def settled_precision(module: ir.Module, asked: Precision | None) -> Precision | None:
@@ -37,12 +41,14 @@ def settled_precision(module: ir.Module, asked: Precision | None) -> Precision |
     return asked or recorded
 
 
-class Unit:
+class Unit(ABC):
     # Once it is imported. Later passes change it in place.
     module: ir.Module
     # Only kernels need static shapes.
     may_stay_dynamic = False
     had_opaque_ops = False
+    # What `quantize-model` made of each layer.
+    recipe: Recipe | None = None
 
     def __init__(self, source: Any, options: Options) -> None:
         self.source = source
@@ -56,6 +62,17 @@ class Unit:
         from pipeline._driver.targets import kernel_options
 
         return kernel_options(replace(self.options, precision=self.precision))
+
+    @cached_property
+    def runner(self) -> Runner:
+        from pipeline._driver.quantizing.runner import Runner
+
+        device = self.options.device
+        return Runner(self.compile_copy, device and device.index, self.options.progress)
+
+    @abstractmethod
+    def compile_copy(self, module: ir.Module, device: DeviceInfo) -> Artifact:
+        """A variant of the imported module, compiled for a device as the module itself will be."""
 
     @property
     def keys(self) -> list[str]:
@@ -135,6 +152,13 @@ class Unit:
             options = replace(self.options, target=stated, precision=self.precision)
             self.kernel_options = kernel_options(options)
 
+    def quantize_model(self) -> None:
+        # A language model's weights are rounded as they are read.
+        if self.options.quantize and not self.is_language_model:
+            from pipeline._driver.quantizing import quantize
+
+            self.recipe = quantize(self.module, self.options, self.runner)
+
     def optimize(self) -> None:
         """What a plugin builds is checked as a model's ops are, and then gets the rewrites too."""
         rewrite = partial(apply_passes, self.module, self.options.passes, self.options.after_pass)
@@ -157,8 +181,6 @@ class Unit:
 
     def _import_other_model(self) -> None:
         options = self.options
-        if options.quantize:
-            raise UsageError("--quantize is for a language model in GGUF or from Hugging Face")
         if options.context and is_from_transformers(self.source):
             from pipeline._frontends.pytorch.static_cache import with_static_cache
 
@@ -185,10 +207,16 @@ class Unit:
             )
         if options.state:
             raise UsageError("a language model takes no --state: its cache is state already")
+        is_measured = options.calibration is not None or options.max_error is not None
+        if is_measured or options.quantize not in (None, "int4", "int8"):
+            raise UsageError(
+                "a language model takes --quantize int4 or int8, with no calibration. "
+                "For int8 activations, add --precision int8"
+            )
         self.module, attachments = import_language_model(
             self.source,
             context=options.context,
-            quantize=options.quantize,
+            quantize=None if options.quantize is None else str(options.quantize),
             precision=self.precision,
             target=self.kernel_options.target,
             progress=partial(options.progress, "Importing"),

@@ -121,7 +121,7 @@ def test_a_named_output_is_replaced_unless_it_is_read_only(monkeypatch):
         (["compile", DEMO, *PORTABLE, "--spv-dir", "out"], "out/kernels/0.spv"),
         (
             ["compile", DEMO, "--emit", "optimized", "-o", "out.mlir", "--dump-ir", "ir"],
-            "ir/02-optimize.mlir",
+            "ir/03-optimize.mlir",
         ),
         (["inspect", DEMO, *PORTABLE, "--html", "--no-times"], "demo.html"),
     ],
