@@ -39,6 +39,8 @@ def bench(
     bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
+    quantize: flags.QuantizeFlag = None,
+    calibration: flags.CalibrationFlag = None,
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     as_json: flags.JsonFlag = False,
@@ -61,7 +63,9 @@ def bench(
     arrays = read_npz(inputs) if inputs else None
     opened = Device(device)
     shapes = flags.parse_shapes(shape, dim)
-    artifact = open_artifact(source, opened, shapes, bound, keep, target, precision, plugins, enable)
+    artifact = open_artifact(
+        source, opened, shapes, bound, keep, target, precision, plugins, enable, quantize, calibration
+    )
     entries = select_entries(artifact.manifest.entry_points, entry)
     report: dict[str, Any] = {"device": opened.info.name, "driver": opened.info.driver, "entry_points": []}
     with showing_progress() as progress, load(artifact, opened) as model:

@@ -124,7 +124,7 @@ def compile(
     if to_stdout and (as_json or not emit):
         raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
     dumps = {stage.name: dump_ir / f"{stage.number:02}-{stage.name}.mlir" for stage in stages if dump_ir}
-    others = [tuning, Path(quantize) if quantize else None, calibration, *(plugins or ())]
+    others = [tuning, quantize, calibration, *(plugins or ())]
     inputs = chain(model_inputs(model, target, *others), *map(model_inputs, parts or ()))
     check_destinations([output, tuning_bundle], inputs, dumps.values())
 

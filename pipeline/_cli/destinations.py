@@ -45,11 +45,12 @@ def check_destinations(
     _refuse_to_replace([path for path in chosen if path.is_file() and not _has_its_checksum(path)])
 
 
-def model_inputs(source: Path, target: str = "auto", *others: Path | None) -> Iterator[Path | None]:
+def model_inputs(source: Path, target: str = "auto", *others: Path | str | None) -> Iterator[Path | None]:
     """The files that a command reads to open an artifact or to compile a model."""
     from pipeline._runtime.tuning_file import default_path
 
-    yield from (source, None if target.isidentifier() else Path(target), default_path(), *others)
+    yield from (source, None if target.isidentifier() else Path(target), default_path())
+    yield from map(Path, filter(None, others))
     if source.suffix != ".vkm" and source.exists():
         from pipeline._frontends import companion_files
 

@@ -43,6 +43,8 @@ def inspect(
     dim: flags.DimFlag = None,
     bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
+    quantize: flags.QuantizeFlag = None,
+    calibration: flags.CalibrationFlag = None,
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     as_json: flags.JsonFlag = False,
@@ -64,10 +66,14 @@ def inspect(
         raise UsageError("-o names the page that --html writes")
     default = Path(f"{source.stem}.html")
     check_destinations(
-        [output], model_inputs(source, target, *(plugins or ())), [default] if html and not output else []
+        [output],
+        model_inputs(source, target, quantize, calibration, *(plugins or ())),
+        [default] if html and not output else [],
     )
     shapes = flags.parse_shapes(shape, dim)
-    artifact = open_artifact(source, None, shapes, bound, keep, target, plugins=plugins, enable=enable)
+    artifact = open_artifact(
+        source, None, shapes, bound, keep, target, None, plugins, enable, quantize, calibration
+    )
     if html:
         page = render_page(source.name, artifact.manifest, None if no_times else _measure(artifact, device))
         with writing(output or default) as file:

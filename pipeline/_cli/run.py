@@ -1,6 +1,7 @@
 """`pipeline run`."""
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,6 +42,8 @@ def run(
     bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
+    quantize: flags.QuantizeFlag = None,
+    calibration: flags.CalibrationFlag = None,
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     as_json: flags.JsonFlag = False,
@@ -59,7 +62,9 @@ def run(
     from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
 
-    check_destinations([outputs], model_inputs(source, target, inputs, *(plugins or ())))
+    check_destinations(
+        [outputs], model_inputs(source, target, inputs, quantize, calibration, *(plugins or ()))
+    )
     arrays = read_npz(inputs) if inputs else None
     shapes = flags.parse_shapes(shape, dim)
     if device == REFERENCE:
@@ -71,13 +76,16 @@ def run(
             options = flags.compiler_options(
                 progress, target, shapes, bound, keep, enable=enable, plugins=plugins
             )
+            options = replace(options, quantize=quantize, calibration=calibration)
             module = Compilation(source, options).imported_for_reference()
             progress("Running the reference", 0, 0)
             reference = ReferenceModel(module, options.kernels)
             done = call(reference, select_entries(reference._entries, entry), arrays, seed)
     else:
         opened = Device(device)
-        artifact = open_artifact(source, opened, shapes, bound, keep, target, precision, plugins, enable)
+        artifact = open_artifact(
+            source, opened, shapes, bound, keep, target, precision, plugins, enable, quantize, calibration
+        )
         entries = select_entries(artifact.manifest.entry_points, entry)
         with load(artifact, opened) as model:
             done = call(model, entries, arrays, seed)

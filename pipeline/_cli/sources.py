@@ -23,6 +23,8 @@ def open_artifact(
     precision: PrecisionFlag = None,
     plugins: Sequence[Path] | None = None,
     enable: Sequence[str] | None = None,
+    quantize: str | None = None,
+    calibration: Path | None = None,
 ) -> Artifact:
     """Reads an artifact, or compiles a model: by default for `device`."""
     if not is_model_file(path):
@@ -32,6 +34,8 @@ def open_artifact(
             )
         if plugins or enable:
             raise UsageError(f"--load-pass-plugin and --enable are for a model, and {path} is not one")
+        if quantize or calibration:
+            raise UsageError(f"--quantize and --calibration are for a model, and {path} is not one")
         artifact = Artifact.read(path)
         if precision not in (None, compiled := artifact.manifest.precision):
             raise UsageError(
@@ -42,4 +46,5 @@ def open_artifact(
 
     with showing_progress() as progress:
         options = compiler_options(progress, target, shapes, bound, keep, precision, enable, plugins=plugins)
+        options = replace(options, quantize=quantize, calibration=calibration)
         return Compilation(path, replace(options, device=device.info if device else None)).artifact()

@@ -54,6 +54,8 @@ def tune(
     bound: flags.BoundFlag = None,
     keep: flags.KeepFlag = None,
     precision: flags.PrecisionFlag = None,
+    quantize: flags.QuantizeFlag = None,
+    calibration: flags.CalibrationFlag = None,
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     as_json: flags.JsonFlag = False,
@@ -77,17 +79,23 @@ def tune(
     from pipeline._tools.tuning.tuner import Tuner
     from pipeline.runtime import Device
 
-    check_destinations([output], [source, *(plugins or ())])
+    check_destinations(
+        [output], [source, Path(quantize) if quantize else None, calibration, *(plugins or ())]
+    )
     path, opened = output or default_path(), Device(device)
     # A file that is not ours is refused before any long work.
     results_so_far(path)
     if is_model_file(source) or not is_bundle(source):
         shapes = flags.parse_shapes(shape, dim)
-        artifact = open_artifact(source, opened, shapes, bound, keep, "auto", precision, plugins, enable)
+        artifact = open_artifact(
+            source, opened, shapes, bound, keep, "auto", precision, plugins, enable, quantize, calibration
+        )
         cases = compile_cases(artifact, opened.info)
-    elif shape or dim or bound or keep or plugins or enable or precision not in (None, "f32"):
+    elif any(
+        (shape, dim, bound, keep, plugins, enable, quantize, calibration, precision not in (None, "f32"))
+    ):
         raise UsageError(
-            "plugins, --shape, --dim, --bound, --keep and --precision are for a model, "
+            "plugins, --shape, --dim, --bound, --keep, --quantize and --precision are for a model, "
             f"and {source} is a bundle"
         )
     else:

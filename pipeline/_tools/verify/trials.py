@@ -70,10 +70,14 @@ class Trial:
 
     def replay(self, reference: Reference) -> CallEffects:
         """All of its calls, on another reference."""
+        return self.on(reference).expected
+
+    def on(self, reference: Reference) -> "Trial":
+        """The same calls, which now expect what another reference gives."""
         state = {name: array for call in self.calls for name, array in call.interface.initial_state.items()}
         for call in self.earlier:
             state |= call.run(reference, state).state
-        return self.call.run(reference, state)
+        return Trial(self.earlier, self.call, state, self.call.run(reference, state))
 
     def __str__(self) -> str:
         return f"{self.call}, as call {len(self.calls)}" if self.earlier else str(self.call)

@@ -39,6 +39,7 @@ from pipeline.runtime import Device, Model, load
 from pipeline_errors import InputError
 from pipeline_ir.attributes import KERNEL, REGION, SPECIALIZES
 from pipeline_ir.dtypes import Array
+from pipeline_ir.editing import clone_module
 from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.ranges import sizes_position
 from pipeline_ir.signature import entry_points
@@ -90,6 +91,8 @@ class _Verifier:
         self._compilation = Compilation(source, replace(options, after_pass=self._check_pass))
         self._trials: list[Trial] = []
         self._jit = Jit(options.kernels)
+        self._compilation.advance("import-model")
+        self._unquantized = clone_module(self._compilation.for_reference())
         self._module = self._compilation.imported_for_reference()
         # A transformers model under `context` has become several modules by now.
         source, self._options = self._compilation.source, replace(self._compilation.options, after_pass=None)
@@ -131,13 +134,18 @@ class _Verifier:
         self._trials, self.gaps = planner.trials, self.gaps + planner.gaps
 
     def check_import(self) -> None:
+        """The framework knows nothing of our quantizer, nor of `--state`."""
         module, trials, compilation = self._module, self._trials, self._compilation
-        if self._options.state:
-            stateless = replace(self._options, state={}, hooks={})
-            module = Compilation(compilation.source, stateless).imported_for_reference()
-            unpaired = Unpaired(module, self._module, self._options.state, compilation.keys, self._jit)
+        plain = replace(self._options, quantize=None, calibration=None, max_error=None, precision=None)
+        if compilation.recipe:
+            module, reference = self._unquantized, Reference(self._unquantized, self._jit)
+            trials = [trial.on(reference) for trial in trials]
+        if plain.state:
+            stateless = Compilation(compilation.source, replace(plain, state={}, hooks={}))
+            paired, module = module, stateless.imported_for_reference()
+            unpaired = Unpaired(module, paired, plain.state, compilation.keys, self._jit)
             trials = list(map(unpaired.trial, trials))
-        check = ImportCheck(self._oracles, self._options, module, self._jit).check
+        check = ImportCheck(self._oracles, plain, module, self._jit).check
         for finding in filter(None, map(check, trials)):
             self._add(finding)
 
