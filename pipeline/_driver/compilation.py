@@ -123,7 +123,7 @@ class Compilation(Unit):
 
     def _run(self, stage: Stage, *, is_watched: bool) -> None:
         def report(step: str, done: int, total: int) -> None:
-            detail = step or ("" if stage.is_whole_phase else stage.name)
+            detail = step or (stage.name if stage.is_shown else "")
             self.options.progress(stage.phase.activity + (f" ({detail})" if detail else ""), done, total)
 
         report("", 0, 0)

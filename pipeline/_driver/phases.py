@@ -40,7 +40,8 @@ class Stage(NamedTuple):
     action: Action
     phase: Phase
     ends_phase: bool
-    is_whole_phase: bool
+    # Whether progress names it beside its phase.
+    is_shown: bool
 
     @property
     def names(self) -> Sequence[str]:
@@ -103,8 +104,9 @@ def all_stages() -> Iterator[Stage]:
     number = 0
     for phase in PHASES:
         passes = phase.passes()
+        is_shown = phase.needs_target and len(passes) > 1
         for position, (name, action) in enumerate(passes.items(), 1):
-            yield Stage(number + position, name, action, phase, position == len(passes), len(passes) == 1)
+            yield Stage(number + position, name, action, phase, position == len(passes), is_shown)
         number += len(passes)
 
 

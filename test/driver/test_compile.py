@@ -49,7 +49,7 @@ def test_dumps_and_timing_follow_the_table_of_passes(no_driver):
     assert [dump.name for dump in dumps] == [
         f"{number:02}-{name}.mlir" for number, name in enumerate(names, 1)
     ]
-    assert "quant.qcast" in dumps[1].read_text() and "quant.qcast" not in dumps[2].read_text()
+    assert "quant.qcast" in dumps[2].read_text() and "quant.qcast" not in dumps[3].read_text()
     assert all(
         f'pipeline.after = "{name}"' in dump.read_text()
         for dump, name in zip(dumps[3:], names[3:], strict=True)
