@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pipeline._artifact import Artifact
     from pipeline._driver.api import compile, lower
     from pipeline._driver.loading import load
+    from pipeline._driver.recipes import Recipe
     from pipeline._driver.targets import make_target
     from pipeline._text.language_model import LanguageModel
     from pipeline._text.reply import Reply
@@ -44,6 +45,7 @@ __all__ = [
     "ModelError",
     "OpaqueOp",
     "PipelineError",
+    "Recipe",
     "Reply",
     "Target",
     "UsageError",
@@ -63,6 +65,7 @@ _HOMES = {
     "LanguageModel": "pipeline._text.language_model",
     "Model": "pipeline.runtime",
     "OpaqueOp": "pipeline_ir.custom_kernel",
+    "Recipe": "pipeline._driver.recipes",
     "Reply": "pipeline._text.reply",
     "Target": "pipeline_kernels",
     "Verification": "pipeline._tools.verify",

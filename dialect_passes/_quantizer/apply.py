@@ -1,5 +1,7 @@
 """Writes a recipe into a module."""
 
+from dataclasses import replace
+
 from torch_mlir import ir
 
 from dialect_passes._quantizer.layers import Layer, find_layers
@@ -15,15 +17,17 @@ def quantize_model(module: ir.Module, recipe: Recipe) -> Recipe:
     """In place. The result names every layer, with the scheme that it got."""
     chosen: dict[str, Scheme] = {}
     with module.context:
-        for layer in find_layers(module):
+        layers = find_layers(module)
+        recipe = recipe.for_layers([layer.name for layer in layers])
+        for layer in layers:
             scheme = chosen[layer.name] = recipe.layers.get(layer.name, recipe.scheme)
             if scheme.weight_bits:
                 _store(layer, round_weights(layer, scheme))
-    return Recipe(recipe.scheme, chosen)
+    return replace(recipe, layers=chosen)
 
 
 def _store(layer: Layer, rounded: Rounded) -> None:
     codes = rounded.codes.astype(dtype_of(rounded.parameters.storage))
     for constant in layer.constants:
-        with replacing(constant.owner.operation) as replace:
-            replace(dequantize(make_constant(codes), rounded.parameters))
+        with replacing(constant.owner.operation) as put:
+            put(dequantize(make_constant(codes), rounded.parameters))

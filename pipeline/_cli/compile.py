@@ -59,6 +59,14 @@ _Bundle = Annotated[
         help="Also write candidate kernels, without weights, which `pipeline tune` times with no compiler.",
     ),
 ]
+_SaveRecipe = Annotated[
+    Path | None,
+    Option(
+        "--save-recipe",
+        metavar="FILE.json",
+        help="Also write each layer's scheme, to edit and to give to --quantize.",
+    ),
+]
 _Explain = Annotated[bool, Option("--explain", help="Report each rewrite that fired or declined, and why.")]
 _Timing = Annotated[bool, Option("--timing", help="Report the time of each pass.")]
 _Dump = Annotated[
@@ -81,6 +89,7 @@ def compile(
     quantize: flags.QuantizeFlag = None,
     calibration: flags.CalibrationFlag = None,
     max_error: flags.MaxErrorFlag = None,
+    save_recipe: _SaveRecipe = None,
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,
@@ -117,18 +126,25 @@ def compile(
         raise UsageError(f"--explain reports on the rewrites, but --emit {emit} stops before them")
     from pipeline._frontends.llm.sources import is_language_model, short_name
 
+    if save_recipe and (not (quantize or max_error is not None) or emit == "import-model"):
+        raise UsageError("--save-recipe needs the choice that --quantize or --max-error makes")
+    if save_recipe and is_language_model(model):
+        raise UsageError("a language model has no recipe to save: --quantize gives all its layers one scheme")
     if output is None:
         name = short_name(model) if is_language_model(model) or model.is_dir() else model.stem
         output = Path("-" if emit else f"{name}.vkm")
     to_stdout = output == STANDARD_OUTPUT
     if to_stdout and (as_json or not emit):
         raise UsageError("name a file with -o: standard output takes only the text of --emit, without --json")
+    if save_recipe == STANDARD_OUTPUT:
+        raise UsageError("--save-recipe needs the name of a file")
     dumps = {stage.name: dump_ir / f"{stage.number:02}-{stage.name}.mlir" for stage in stages if dump_ir}
     others = [tuning, quantize, calibration, *(plugins or ())]
     inputs = chain(model_inputs(model, target, *others), *map(model_inputs, parts or ()))
-    check_destinations([output, tuning_bundle], inputs, dumps.values())
+    check_destinations([output, tuning_bundle, save_recipe], inputs, dumps.values())
 
     from pipeline._driver.compilation import Compilation
+    from pipeline._driver.recipes import recipe_json
     from pipeline._tools.explain import Explainer
     from pipeline_ir.context import without_op_classes
 
@@ -178,6 +194,9 @@ def compile(
         report |= _summary(artifact)
         if tuning_bundle:
             report["tuning_bundle"] = write_tuning_bundle(artifact, target, tuning_bundle)
+    if save_recipe and compilation.recipe:
+        with writing(save_recipe) as file:
+            file.write(recipe_json(compilation.recipe))
     if as_json:
         print_json(report)
     else:

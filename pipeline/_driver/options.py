@@ -1,13 +1,16 @@
 """Everything that decides what one compilation does."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from torch_mlir import ir
 
-from dialect_passes import DEFAULT_PASSES, Pass, Recipe
+from dialect_passes import DEFAULT_PASSES, Pass, Recipe, Scheme
+from pipeline._driver.recipes import as_recipe
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline_errors import UsageError
 from pipeline_ir.custom_kernel import Kernels
@@ -29,8 +32,8 @@ Hook = Callable[[ir.Module], object]
 # Is told what is being done, and how many of how many steps are done. The total is 0 where it is not known.
 Progress = Callable[[str, int, int], None]
 Precision = Literal["f32", "f16", "int8"]
-# A scheme, a recipe, or the path of one.
-Quantize = Literal["int8", "int4", "w8a8", "w4a8"] | Recipe | str | os.PathLike[str]
+# A scheme, a recipe, its fields, or the path of its file.
+Quantize = Literal["int8", "int4", "w8a8", "w4a8"] | Recipe | Mapping[str, Any] | str | os.PathLike[str]
 # The inputs of several calls, or the path of an `.npz` that holds them.
 Calibration = Iterable[Any] | str | os.PathLike[str]
 
@@ -81,3 +84,13 @@ class Options:
             raise UsageError(
                 f"the context must be from 1 to {_LONGEST_CONTEXT:,} tokens, not {self.context!r}"
             )
+        if self.quantize is not None and self.quantize not in list(Scheme):
+            # A file is read once, and before any long work.
+            object.__setattr__(self, "quantize", as_recipe(self.quantize))
+        if (most := self.max_error) is not None:
+            if isinstance(most, bool) or not isinstance(most, Real) or not 0 < most < math.inf:
+                raise UsageError(f"--max-error must be a positive number, such as 0.01 for 1%, not {most!r}")
+            if self.calibration is None:
+                raise UsageError(
+                    "--max-error needs --calibration: real inputs, on which to measure the error"
+                )

@@ -1,0 +1,121 @@
+"""How far a model's outputs are from those of its float original, over any number of samples."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline._driver.quantizing.runner import Sample
+from pipeline._runtime.arrays import Array
+from pipeline._runtime.base_model import BaseModel, as_list
+
+# The results of one call, in order, by the entry point's name and their own.
+Outputs = dict[tuple[str, str], Array]
+# Models fill masked logits with -inf, or with some number from here down.
+_MASKED = -1e4
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """Over all samples. Masked logits, NaNs and infinities are left out where both models have them."""
+
+    entry: str
+    name: str
+    is_float: bool
+    # `|actual - expected| / |expected|`, or for integers and booleans the share that differ. It is infinite
+    # where only one model gives a NaN or an infinity.
+    error: float
+    cosine: float
+    # The largest difference of one element.
+    largest: float
+    # The samples for which the shapes differ. An element that one model lacks counts as a zero there.
+    resized: int
+
+
+@dataclass
+class Sums:
+    """All that is kept of one output."""
+
+    is_float: bool = True
+    # Of the squares of the differences and of the expected values. For integers, both count elements.
+    lost: float = 0.0
+    whole: float = 0.0
+    expected_squares: float = 0.0
+    actual_squares: float = 0.0
+    products: float = 0.0
+    largest: float = 0.0
+    resized: int = 0
+
+    def add(self, expected: Array, actual: Array) -> None:
+        self.is_float = "float" in expected.dtype.name
+        self.resized += expected.shape != actual.shape
+        expected, actual = _in_one_shape(expected, actual)
+        if not self.is_float:
+            self.lost += int(np.count_nonzero(expected != actual))
+            self.whole += expected.size
+        expected, actual = expected.astype(np.float64), actual.astype(np.float64)
+        is_finite = np.isfinite(expected) & np.isfinite(actual)
+        is_same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
+        if not (is_finite | is_same).all():
+            self.lost = self.largest = math.inf
+        counted = is_finite & ~(is_same & (expected <= _MASKED))
+        expected, actual = expected[counted], actual[counted]
+        difference = actual - expected
+        self.expected_squares += float(expected @ expected)
+        self.actual_squares += float(actual @ actual)
+        self.products += float(expected @ actual)
+        self.largest = max(self.largest, float(np.abs(difference).max(initial=0)))
+        if self.is_float:
+            self.lost += float(difference @ difference)
+            self.whole = self.expected_squares
+
+    @property
+    def error(self) -> float:
+        share = self.lost and (self.lost / self.whole if self.whole else math.inf)
+        return math.sqrt(share) if self.is_float else share
+
+    @property
+    def cosine(self) -> float:
+        norms = math.sqrt(self.expected_squares) * math.sqrt(self.actual_squares)
+        if math.isinf(self.lost) or not norms:
+            return float(not self.lost)
+        return max(-1.0, min(1.0, self.products / norms))
+
+
+def outputs_of(model: BaseModel, samples: Iterable[Sample]) -> Iterator[Outputs]:
+    """State starts anew, and carries from one sample to the next."""
+    model.reset()
+    for sample in samples:
+        entry = model[sample.entry]
+        # A model may change its inputs in place.
+        results = as_list(entry(*map(np.array, sample.inputs)))
+        yield {(sample.entry, port.name): result for port, result in zip(entry.outputs, results, strict=True)}
+
+
+def output_errors(expected: Iterable[Outputs], actual: Iterable[Outputs]) -> list[OutputError]:
+    """Outputs pair up by position, and are named as in `expected`. Only one sample is held at a time."""
+    outputs: defaultdict[tuple[str, str], Sums] = defaultdict(Sums)
+    for originals, others in zip(expected, actual, strict=True):
+        for (key, original), other in zip(originals.items(), others.values(), strict=True):
+            outputs[key].add(original, other)
+    return [
+        OutputError(*key, sums.is_float, sums.error, sums.cosine, sums.largest, sums.resized)
+        for key, sums in outputs.items()
+    ]
+
+
+def worst(errors: Iterable[OutputError]) -> float:
+    """The largest error of a float output, or where there is none, of any."""
+    return max(((output.is_float, output.error) for output in errors), default=(False, 0.0))[1]
+
+
+def _in_one_shape(*arrays: Array) -> list[Array]:
+    """Zeros follow the shorter along each axis."""
+    if len({array.shape for array in arrays}) == 1:
+        return list(arrays)
+    if len({array.ndim for array in arrays}) > 1:
+        arrays = tuple(array.ravel() for array in arrays)
+    shape = np.max([array.shape for array in arrays], axis=0)
+    return [np.pad(array, [(0, missing) for missing in shape - array.shape]) for array in arrays]
