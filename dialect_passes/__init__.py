@@ -23,6 +23,7 @@ from dialect_passes._passes import (
 from dialect_passes._patterns.declare_move import only_moves
 from dialect_passes._quantizer.apply import quantize_model
 from dialect_passes._quantizer.layers import Layer, find_layers
+from dialect_passes._quantizer.observed import forget_calibration, set_statistics
 from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._registry import Registry
 from dialect_passes._rewriting.lowerings import lower_opaque_ops
@@ -73,6 +74,7 @@ __all__ = [
     "elementwise",
     "expand_scatter",
     "find_layers",
+    "forget_calibration",
     "generic",
     "lower_opaque_ops",
     "lower_quant",
@@ -83,4 +85,5 @@ __all__ = [
     "quantize",
     "quantize_model",
     "read_constant",
+    "set_statistics",
 ]

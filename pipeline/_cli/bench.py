@@ -53,10 +53,10 @@ def bench(
       pipeline bench model.vkm --inputs in.npz --profile
     """
     from pipeline._cli.calls import call
-    from pipeline._cli.npz import read_npz
     from pipeline._cli.sources import open_artifact
     from pipeline._runtime.kernel_statistics import kernel_statistics
     from pipeline._runtime.measure import rewinder
+    from pipeline._runtime.npz import read_npz
     from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
 

@@ -56,9 +56,10 @@ def run(
       pipeline run model.mlir --device reference
     """
     from pipeline._cli.calls import call
-    from pipeline._cli.npz import read_npz, write_npz
+    from pipeline._cli.npz import write_npz
     from pipeline._cli.sources import open_artifact
     from pipeline._driver.loading import REFERENCE, check_reference_source
+    from pipeline._runtime.npz import read_npz
     from pipeline._tools.inputs import select_entries
     from pipeline.runtime import Device, load
 

@@ -51,7 +51,7 @@ def verify(
       pipeline verify model.pt2 --inputs in.npz
       pipeline verify model.mlir --device reference    # only the import and the passes
     """
-    from pipeline._cli.npz import read_npz
+    from pipeline._runtime.npz import read_npz
     from pipeline._tools.verify.verifier import check_steps
 
     arrays = read_npz(inputs) if inputs else None

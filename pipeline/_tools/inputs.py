@@ -10,6 +10,7 @@ from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._artifact.formulas import shapes_toward
 from pipeline._artifact.manifest import EntryPoint, TensorInfo
 from pipeline._runtime.arrays import Array
+from pipeline._runtime.npz import retyped
 from pipeline._runtime.signature import find_entry, list_entries, match
 from pipeline._units import format_type
 from pipeline_errors import InputError
@@ -48,22 +49,8 @@ def _bind(entry: EntryPoint, arrays: Mapping[str, Array]) -> list[Array]:
         name = tensors[key].name if key in tensors else key
         if name in named:
             raise InputError(f"input {name!r} is given twice, by its name and by its position")
-        named[name] = _retyped(array, tensors[key].dtype) if key in tensors else array
+        named[name] = retyped(array, tensors[key].dtype) if key in tensors else array
     return [np.asarray(argument) for argument in match([entry], (), named)[1]]
-
-
-def _retyped(array: Array, name: str) -> Array:
-    """An `.npz` cannot name the types of `ml_dtypes`. They come as raw bytes, or in a wider type."""
-    dtype = numpy_dtype(name)
-    if dtype.type.__module__ == "numpy":
-        return array
-    if array.dtype.kind == "V":
-        return array.view(dtype) if array.dtype.itemsize == dtype.itemsize else array
-    if array.dtype.kind not in "iuf":
-        return array
-    with np.errstate(all="ignore"):
-        narrowed = array.astype(dtype)
-    return narrowed if np.array_equal(narrowed.astype(np.float64), array, equal_nan=True) else array
 
 
 def on_seeded_inputs(entry: EntryPoint, seed: int, run: Callable[[list[Array]], _Result]) -> _Result:

@@ -14,6 +14,7 @@ from typing import Literal
 from torch_mlir import ir
 
 from pipeline_ir.attributes import forms
+from pipeline_ir.attributes.calibration import Moments, Statistics, form_of
 from pipeline_ir.attributes.declaration import (
     ARGUMENT,
     FUNCTION,
@@ -185,6 +186,21 @@ INT8_IF_FASTER = Attribute(
     (MODULE,),
     "The input of any quantized linear may be rounded to int8, in blocks, where the target is faster so.",
     forms.FLAG,
+)
+
+# Calibration
+
+STATISTICS = Attribute(
+    "pipeline.statistics",
+    (ARGUMENT, "*"),
+    "What the samples gave for this tensor: its least and most, its means, and a histogram.",
+    forms.one_or_more(form_of(Statistics)),
+)
+MOMENTS = Attribute(
+    "pipeline.moments",
+    ("linalg.*",),
+    "The mean and the second moments of the vectors that this op multiplies by its weights.",
+    form_of(Moments),
 )
 
 # Opaque ops

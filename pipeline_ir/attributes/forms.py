@@ -163,17 +163,20 @@ def dictionary(form: Form[T]) -> Form[dict[str, T]]:
     )
 
 
-def record(kind: type[T]) -> Form[T]:
-    """A dataclass, as a dictionary of the fields that differ from their defaults."""
+def record(kind: type[T], forms: dict[str, Form[Any]] | None = None) -> Form[T]:
+    """A dataclass, as a dictionary of the fields that differ from their defaults.
+
+    Without `forms`, the form of each field follows from its type.
+    """
     defaults = {field.name: field.default for field in dataclasses.fields(typing.cast(Any, kind))}
 
     def write(value: T) -> ir.Attribute:
-        return write_fields(
-            kind, {name: field for name, field in vars(value).items() if field != defaults[name]}
-        )
+        fields = vars(value).items()
+        stated = {name: x for name, x in fields if isinstance(x, np.ndarray) or x != defaults[name]}
+        return write_fields(kind, stated, forms)
 
     def read(attribute: ir.Attribute, _: Symbols) -> T:
-        fields = read_fields(kind, attribute)
+        fields = read_fields(kind, attribute, forms)
         if missing := [name for name, value in (defaults | fields).items() if value is dataclasses.MISSING]:
             raise ValueError(f"it lacks {missing[0]}")
         return kind(**fields)
@@ -181,13 +184,18 @@ def record(kind: type[T]) -> Form[T]:
     return Form(f"a dictionary of {', '.join(defaults)}", write, read)
 
 
-def write_fields(kind: type, values: dict[str, Any]) -> ir.Attribute:
+def write_fields(
+    kind: type, values: dict[str, Any], forms: dict[str, Form[Any]] | None = None
+) -> ir.Attribute:
     """Some of the fields of a dataclass."""
-    return ir.DictAttr.get({name: _field_forms(kind)[name].write(value) for name, value in values.items()})
+    forms = forms or _field_forms(kind)
+    return ir.DictAttr.get({name: forms[name].write(value) for name, value in values.items()})
 
 
-def read_fields(kind: type, attribute: ir.Attribute) -> dict[str, Any]:
-    forms, entries = _field_forms(kind), list(_expect(attribute, ir.DictAttr, "a dictionary"))
+def read_fields(
+    kind: type, attribute: ir.Attribute, forms: dict[str, Form[Any]] | None = None
+) -> dict[str, Any]:
+    forms, entries = forms or _field_forms(kind), list(_expect(attribute, ir.DictAttr, "a dictionary"))
     if unknown := [entry.name for entry in entries if entry.name not in forms]:
         raise ValueError(no_such("field", unknown[0], forms))
     return {entry.name: forms[entry.name].read(entry.attr, ()) for entry in entries}

@@ -5,10 +5,12 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import numpy as np
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
 from pipeline_ir import attributes, ranges, signature
+from pipeline_ir.attributes.calibration import Moments, Statistics
 from pipeline_ir.attributes.declaration import (
     ARGUMENT,
     RESULT,
@@ -214,6 +216,31 @@ def _merged(merged: Merged, site: Site) -> Iterator[str]:
         yield "it needs a step and an invocation"
     if site.place != "scf.if" and not attributes.PROGRESS.is_on(site.op):
         yield f"the loop has no {attributes.PROGRESS.name}"
+
+
+@_rule(attributes.STATISTICS)
+def _statistics(records: tuple[Statistics, ...], site: Site) -> Iterator[str]:
+    for seen in records:
+        if seen.result >= len(site.types):
+            yield f"there is no result {seen.result}"
+        shape = getattr(site.types[seen.result], "shape", ())
+        if seen.axis is not None and seen.axis >= len(shape):
+            yield f"the tensor has no axis {seen.axis}"
+        channels = 1 if seen.axis is None else shape[seen.axis]
+        for name in ("least", "most", "mean", "squares"):
+            if (numbers := getattr(seen, name)) is not None and numbers.shape != (channels,):
+                yield f"{name} must have the shape [{channels}]"
+        if not (np.isfinite([seen.least, seen.most]).all() and (seen.least <= seen.most).all()):
+            yield "least and most must be finite, and in order"
+        if np.shape(seen.centres) != np.shape(seen.counts):
+            yield "centres and counts must have one shape"
+
+
+@_rule(attributes.MOMENTS)
+def _moments(moments: Moments, _: Site) -> Iterator[str]:
+    blocks, *block = moments.second.shape or (0,)
+    if len(block) != 2 or block[0] != block[1] or moments.mean.shape != (blocks * block[0],):
+        yield "mean and second must have the shapes [K] and [K / B, B, B]"
 
 
 @_rule(attributes.ALLOCATIONS)

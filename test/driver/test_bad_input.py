@@ -11,7 +11,7 @@ import pytest
 
 from pipeline import InputError
 from pipeline._artifact import artifact as artifact_module
-from pipeline._cli.npz import read_npz
+from pipeline._runtime.npz import read_npz
 from pipeline.runtime import devices
 from support.command import command, process
 from support.programs import DEMO, SUBTRACT, identity, saved

@@ -2,22 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
 
 from torch_mlir import ir
 
 from pipeline._artifact import Artifact
 from pipeline._driver.options import Progress
+from pipeline._driver.quantizing.batches import Sample
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.base_model import as_list
 from pipeline.runtime import Device, DeviceInfo, Model, load
-
-
-class Sample(NamedTuple):
-    """The inputs of one call, in the entry point's order."""
-
-    entry: str
-    inputs: Sequence[Array]
 
 
 class Runner:
