@@ -48,3 +48,10 @@ def evaluate_index(expression: ir.AffineExpr, dims: Sequence[Any]) -> Any:
 def evaluate_map(mapping: ir.AffineMap, operands: Sequence[int]) -> list[int]:
     """The results of an op such as `affine.apply`, whose operands are ints or sizes."""
     return [affine_function(result, int, _OPS, mapping.n_dims)(operands) for result in mapping.results]
+
+
+def loops_in(expression: ir.AffineExpr) -> set[int]:
+    """The positions of the dimensions that it names."""
+    if isinstance(expression, ir.AffineDimExpr):
+        return {expression.position}
+    return loops_in(expression.lhs) | loops_in(expression.rhs) if type(expression) in _OPS else set()

@@ -18,6 +18,8 @@ from pipeline_ir.sizes.dynamic import DYNAMIC
 # The types that rewrites reason about.
 STORAGE_TYPES = ("i2", "i4", "i8", "i16", "i32", "f4E2M1FN", "f8E4M3FN", "f8E5M2")
 EXPRESSED_TYPES = ("bf16", "f16", "f32", "f64")
+# A type prints its scales in full wherever it is used, and at some 20 microseconds each.
+_MOST_SCALES_IN_A_BLOCKED_TYPE = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +132,11 @@ class Quantization:
         rounded = self.scales.astype(dtype_of(self.expressed)).astype(np.float64)
         exact = (rounded == self.scales) & (self.zeros >= low) & (self.zeros <= high)
         return bool(exact.all()) and not is_float(self.storage)
+
+    def suits_a_type(self, shape: Sequence[int]) -> bool:
+        """Whether to write it as a quant type. Otherwise its tables are better as operands of arithmetic."""
+        is_blocked = [self.scales.shape[axis] == shape[axis] for axis in self.axes] not in ([], [True])
+        return not (is_blocked and self.scales.size > _MOST_SCALES_IN_A_BLOCKED_TYPE) and self.fits_a_type
 
     def block(self, axis: int, size: int) -> int:
         """How many elements share a cell along one of `axes`. A `?` has as many as there are cells."""

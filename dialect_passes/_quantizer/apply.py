@@ -4,30 +4,48 @@ from dataclasses import replace
 
 from torch_mlir import ir
 
-from dialect_passes._quantizer.layers import Layer, find_layers
+from dialect_passes._quantizer.halves import round_to_halves
+from dialect_passes._quantizer.layers import Layer, survey
 from dialect_passes._quantizer.recipe import Recipe, Scheme
-from dialect_passes._quantizer.rounding import Rounded, round_weights
-from pipeline_ir.casts import dequantize
-from pipeline_ir.constants import make_constant
-from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.editing import replacing
+from dialect_passes._quantizer.rounding import round_weights
+from dialect_passes._quantizer.storing import erase_floats, store_weights
+from dialect_passes._rewriting.pattern import Remark
+from pipeline_ir.progress import counted
+
+NAME = "quantize-model"
 
 
-def quantize_model(module: ir.Module, recipe: Recipe) -> Recipe:
-    """In place. The result names every layer, with the scheme that it got."""
-    chosen: dict[str, Scheme] = {}
+def quantize_model(
+    module: ir.Module | ir.Operation, recipe: Recipe, remarks: list[Remark] | None = None
+) -> Recipe:
+    """In place. The result names every layer, with the scheme that it got, and `remarks` are told why."""
+    layers, others = survey(module)
+    recipe = recipe.for_layers([layer.name for layer in layers])
+    remarks = [] if remarks is None else remarks
+    schemes: dict[Layer, Scheme] = {}
+    for layer in layers:
+        schemes[layer], reason = _choose(layer, recipe)
+        remarks.append(_remark(layer, schemes[layer], reason))
+    remarks += [Remark(NAME, "no-layer", False, f"{x.name} stays: {x.reason}", x.location) for x in others]
     with module.context:
-        layers = find_layers(module)
-        recipe = recipe.for_layers([layer.name for layer in layers])
-        for layer in layers:
-            scheme = chosen[layer.name] = recipe.layers.get(layer.name, recipe.scheme)
-            if scheme.weight_bits:
-                _store(layer, round_weights(layer, scheme))
-    return replace(recipe, layers=chosen)
+        for layer in counted(layers):
+            if schemes[layer].weight_bits:
+                store_weights(layer, round_weights(layer, schemes[layer]))
+            elif schemes[layer] == Scheme.F16 and layer.source_bits > 16:
+                store_weights(layer, round_to_halves(layer))
+        erase_floats(layers)
+    return replace(recipe, layers={layer.name: scheme for layer, scheme in schemes.items()})
 
 
-def _store(layer: Layer, rounded: Rounded) -> None:
-    codes = rounded.codes.astype(dtype_of(rounded.parameters.storage))
-    for constant in layer.constants:
-        with replacing(constant.owner.operation) as put:
-            put(dequantize(make_constant(codes), rounded.parameters))
+def _choose(layer: Layer, recipe: Recipe) -> tuple[Scheme, str]:
+    """With the reason, if it is not the recipe's own scheme."""
+    if layer.name in recipe.layers:
+        return recipe.layers[layer.name], "the recipe says so"
+    return recipe.scheme, ""
+
+
+def _remark(layer: Layer, scheme: Scheme, reason: str) -> Remark:
+    is_changed = scheme != Scheme.FLOAT
+    outcome = f"becomes {scheme}" if is_changed else "stays in floats"
+    message = "{} ({} x {}) ".format(layer.name, *layer.shape) + outcome + (f": {reason}" if reason else "")
+    return Remark(NAME, layer.kind.value, is_changed, message, layer.location)

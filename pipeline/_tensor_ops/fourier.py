@@ -13,6 +13,7 @@ from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import Scalar
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import CompileError
+from pipeline_ir.attributes import EXACT
 from pipeline_ir.sizes import is_ranged, maximum, most
 
 # The basis grows with the square of the length.
@@ -65,6 +66,9 @@ def fourier(
 
     shape = (sources, x.shape[-1], results, 1 if to_real else 2)
     basis = reshape(evaluated(tabulate(shape, wide.dtype, element)), (sources * shape[1], results * shape[3]))
+    if basis.array is not None:
+        EXACT.set(basis.padded.owner.operation, True)
+        basis = basis.alike(basis.padded)
     rows = reshape(pad(wide, [0, 0], [sources - x.shape[-2], 0]), (*x.shape[:-2], basis.shape[0]))
     product = reshape(matmul(rows, basis), (*x.shape[:-2], *shape[2:]))
     return move_axis(cast(product, x.dtype), -2, axis)

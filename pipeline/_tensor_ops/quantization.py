@@ -20,8 +20,6 @@ from pipeline_ir.casts import Rounding
 from pipeline_ir.dtypes import DType, type_name
 from pipeline_ir.quantization import Quantization
 
-# A type prints its scales in full wherever it is used, and at some 20 microseconds each.
-_MOST_SCALES_IN_A_BLOCKED_TYPE = 1024
 _F32 = np.dtype(np.float32)
 
 
@@ -123,10 +121,7 @@ def _as_quant_type(shape: Shape, given: GivenQuantization, expressed: DType) -> 
     static = Quantization.make(
         type_name(storage), scales, zeros, signed=not is_unsigned(storage), limits=(int(low), int(high))
     )
-    is_blocked = [grid[axis] == shape[axis] for axis in static.axes] not in ([], [True])
-    if is_blocked and static.scales.size > _MOST_SCALES_IN_A_BLOCKED_TYPE:
-        return None
-    return static if static.fits_a_type else None
+    return static if static.suits_a_type(shape) else None
 
 
 def _blockwise(body: Body, x: Tensor, given: GivenQuantization, dtype: DType) -> Tensor:

@@ -48,7 +48,9 @@ _DEFINITIONS = (ARGUMENT, "func.call", "arith.constant", "tensor.concat")
 
 # An entry point's interface
 
-NAME = Attribute("pipeline.name", (ARGUMENT, RESULT), "The model's own name for it.", forms.STRING)
+NAME = Attribute(
+    "pipeline.name", (ARGUMENT, RESULT, "arith.constant"), "The model's own name for it.", forms.STRING
+)
 DTYPE = Attribute(
     "pipeline.dtype",
     (ARGUMENT, RESULT),
@@ -168,6 +170,12 @@ STORED = Attribute(
     ("arith.constant", *_GENERIC),
     "It holds or decodes weights in a declared format with codes of this type, and nothing may fold it.",
     forms.STRING,
+)
+EXACT = Attribute(
+    "pipeline.exact",
+    ("arith.constant",),
+    "It holds no weights but numbers such as a Fourier basis, which `quantize-model` leaves as they are.",
+    forms.FLAG,
 )
 F16 = Attribute(
     "pipeline.f16",
