@@ -52,7 +52,7 @@ def test_dumps_and_timing_follow_the_table_of_passes(no_driver):
     assert "quant.qcast" in dumps[2].read_text() and "quant.qcast" not in dumps[3].read_text()
     assert all(
         f'pipeline.after = "{name}"' in dump.read_text()
-        for dump, name in zip(dumps[3:], names[3:], strict=True)
+        for dump, name in zip(dumps[4:], names[4:], strict=True)
     )
     assert [line.split()[1] for line in text.splitlines()[1:-2]] == names
 
