@@ -45,12 +45,17 @@ def update_type(function: ir.Operation) -> None:
 
 def add_results(function: ir.Operation, results: Sequence[tuple[ir.Value, dict[str, ir.Attribute]]]) -> None:
     """After those that it has, each with its attributes."""
-    end, ports = terminator(body_of(function)), result_attributes(function)
+    own = zip(terminator(body_of(function)).operands, result_attributes(function), strict=True)
+    set_results(function, [*own, *results])
+
+
+def set_results(function: ir.Operation, results: Sequence[tuple[ir.Value, dict[str, ir.Attribute]]]) -> None:
+    end = terminator(body_of(function))
     with ir.InsertionPoint(end), end.location:
-        ir.Operation.create("func.return", [], [*end.operands, *(value for value, _ in results)])
+        ir.Operation.create("func.return", [], [value for value, _ in results])
     end.erase()
     update_type(function)
-    set_result_attributes(function, [*ports, *(port for _, port in results)])
+    set_result_attributes(function, [port for _, port in results])
 
 
 def _read(function: ir.Operation, key: str, count: int) -> list[dict[str, ir.Attribute]]:

@@ -7,6 +7,7 @@ import pytest
 # Two copies of LLVM share some tables, and the reference needs those of the one that is loaded first.
 import torch_mlir.ir  # noqa: F401
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from pipeline._artifact import Artifact
 from pipeline.runtime import Device, devices, load
@@ -26,6 +27,8 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("steady")
+# Hypothesis would also draw the literals in our source, which takes long to parse and changes with each edit.
+providers._get_local_constants = lambda: providers._local_constants
 
 
 def pytest_report_header():

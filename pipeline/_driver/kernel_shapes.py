@@ -8,6 +8,7 @@ from torch_mlir import ir
 from pipeline_errors import CompileError
 from pipeline_ir import build
 from pipeline_ir.custom_kernel import Kernel, Kernels, OpaqueOp
+from pipeline_ir.editing import retype
 from pipeline_ir.locations import describe_location
 from pipeline_ir.values import is_static, is_tensor
 
@@ -19,10 +20,8 @@ def size_results(ops: Iterable[ir.Operation], kernels: Kernels) -> bool:
         is_ready = all(map(is_static, op.operands)) and all(map(is_tensor, op.results))
         if is_ready and not all(map(is_static, op.results)) and (kernel := kernels.get(op.name)):
             for result, shape in zip(op.results, _shapes(kernel, op), strict=True):
-                with ir.InsertionPoint.after(op), op.location:
-                    cast = build.create("tensor.cast", result.type, [result])
-                result.replace_all_uses_except(cast, cast.owner.operation)
-                result.set_type(ir.RankedTensorType.get(shape, result.type.element_type, loc=op.location))
+                sized = ir.RankedTensorType.get(shape, result.type.element_type, loc=op.location)
+                retype(result, sized, lambda value, old: build.create("tensor.cast", old, [value]))
             is_changed = True
     return is_changed
 

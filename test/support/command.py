@@ -8,11 +8,16 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
+from functools import cache
+
+import typer.main
 
 from pipeline._cli import main
 from pipeline._driver.phases import PHASES
 
 _PROGRESS = re.compile(rf"^({'|'.join(phase.activity for phase in PHASES)})(: \d+ of \d+)?\n", re.MULTILINE)
+# Typer would build every command again for each call.
+typer.main.get_command = cache(typer.main.get_command)
 
 
 @dataclass(frozen=True)

@@ -51,13 +51,10 @@ def _tensor_of(number: ir.Value, element: str) -> ir.Value:
 
 def _drop_tokens(function: ir.Operation) -> None:
     """A token only orders effects. One that an effect still reads stays, and is refused."""
-    end, results = return_of(function), signature.result_attributes(function)
-    kept = [position for position, result in enumerate(end.operands) if not _is_token(result)]
+    results = list(zip(return_of(function).operands, signature.result_attributes(function), strict=True))
+    kept = [(value, port) for value, port in results if not _is_token(value)]
     if len(kept) < len(results):
-        with before(end):
-            ir.Operation.create("func.return", operands=[end.operands[position] for position in kept])
-        end.erase()
-        signature.set_result_attributes(function, [results[position] for position in kept])
+        signature.set_results(function, kept)
     for op in reversed(top_level_ops(function)):
         if op.name in _ORDERING and not is_used(op.result):
             op.erase()
