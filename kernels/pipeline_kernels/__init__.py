@@ -8,6 +8,7 @@ from pipeline_kernels._kernels.selection import FAMILIES
 from pipeline_kernels._options import KernelOptions, recorded_target
 from pipeline_kernels._passes.common.definition import BackendPass
 from pipeline_kernels._passes.quantize_activations import has_int8_activations
+from pipeline_kernels._passes.skip_padding import needed_extents
 from pipeline_kernels._pipeline import BACKEND_PASSES, passes_done, run_pass, run_through
 from pipeline_kernels._problems import tuning_problems
 from pipeline_kernels._program import Port, Program, ProgramControl, ProgramFunction, ProgramStep
@@ -36,6 +37,7 @@ __all__ = [
     "isolate",
     "nearest_target",
     "needed_elements",
+    "needed_extents",
     "passes_done",
     "read_problems",
     "read_program",

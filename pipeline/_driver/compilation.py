@@ -7,6 +7,7 @@ from typing import Any
 
 from torch_mlir import ir
 
+from dialect_passes import forget_calibration
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.collector import collecting_rarely
@@ -99,7 +100,7 @@ class Compilation(Unit):
         manifest = dataclasses.replace(artifact.manifest, rewrites=tuple(rewrites))
         return Artifact(manifest, artifact.shaders, artifact.data, read_attachments(module))
 
-    def compile_copy(self, module: ir.Module, device: DeviceInfo) -> Artifact:
+    def variant(self, module: ir.Module, device: DeviceInfo) -> "Compilation":
         silent = Options()
         options = dataclasses.replace(
             self.options,
@@ -112,8 +113,9 @@ class Compilation(Unit):
         copy = Compilation(module, options)
         copy.module, copy.had_opaque_ops = clone_module(module), self.had_opaque_ops
         TARGET.remove(copy.module.operation)
+        forget_calibration(copy.module)
         copy._done = len(stages_through("imported"))
-        return copy.artifact()
+        return copy
 
     def rewrites(self) -> tuple[Rewrite, ...]:
         return tuple(

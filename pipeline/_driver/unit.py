@@ -28,8 +28,7 @@ from pipeline_ir.signature import entry_points
 
 if TYPE_CHECKING:
     import pipeline_kernels
-    from pipeline._artifact import Artifact
-    from pipeline._driver.quantizing.runner import Runner
+    from pipeline._driver.quantizing.runner import Runner, Variant
     from pipeline.runtime import DeviceInfo
 
 
@@ -68,11 +67,11 @@ class Unit(ABC):
         from pipeline._driver.quantizing.runner import Runner
 
         device = self.options.device
-        return Runner(self.compile_copy, device and device.index, self.options.progress)
+        return Runner(self.variant, device and device.index, self.options.progress)
 
     @abstractmethod
-    def compile_copy(self, module: ir.Module, device: DeviceInfo) -> Artifact:
-        """A variant of the imported module, compiled for a device as the module itself will be."""
+    def variant(self, module: ir.Module, device: DeviceInfo) -> Variant:
+        """A copy of a variant of the imported module, to compile for a device as the module will be."""
 
     @property
     def keys(self) -> list[str]:

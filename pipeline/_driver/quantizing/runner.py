@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
+from typing import Protocol
 
 from torch_mlir import ir
 
@@ -11,24 +12,42 @@ from pipeline._driver.quantizing.batches import Sample
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.base_model import as_list
 from pipeline.runtime import Device, DeviceInfo, Model, load
+from pipeline_errors import DeviceError, InputError
+
+
+class Variant(Protocol):
+    """A compilation that is past the phase `imported`."""
+
+    def advance(self, last: str) -> ir.Module: ...
+
+    def artifact(self) -> Artifact: ...
 
 
 class Runner:
     def __init__(
         self,
-        compile_copy: Callable[[ir.Module, DeviceInfo], Artifact],
+        variant: Callable[[ir.Module, DeviceInfo], Variant],
         device: int | str | Device | None,
         progress: Progress,
     ) -> None:
-        self._compile_copy, self._choice, self.progress = compile_copy, device, progress
+        self._variant, self._choice, self.progress = variant, device, progress
 
     @cached_property
     def device(self) -> Device:
-        return self._choice if isinstance(self._choice, Device) else Device(self._choice)
+        try:
+            return self._choice if isinstance(self._choice, Device) else Device(self._choice)
+        except DeviceError as error:
+            raise DeviceError(
+                f"calibrating and comparing run the model on a Vulkan device, but {error}"
+            ) from None
 
     def compile(self, module: ir.Module) -> Artifact:
         """With the compilation's passes and precision. The module is left as it was."""
-        return self._compile_copy(module, self.device.info)
+        return self._variant(module, self.device.info).artifact()
+
+    def normalized(self, module: ir.Module) -> ir.Module:
+        """A copy in the back end's normal form."""
+        return self._variant(module, self.device.info).advance("normalize")
 
     def load(self, module: ir.Module) -> Model:
         return load(self.compile(module), self.device, cache=False)
@@ -38,5 +57,9 @@ class Runner:
         self.progress(activity, 0, len(samples))
         with self.load(module) as model:
             for done, sample in enumerate(samples, 1):
-                yield as_list(model[sample.entry](*sample.inputs))
+                try:
+                    results = model[sample.entry](*sample.inputs)
+                except InputError as error:
+                    raise InputError(f"{sample.name}: {error}") from None
+                yield as_list(results)
                 self.progress(activity, done, len(samples))

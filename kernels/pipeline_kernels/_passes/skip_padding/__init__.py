@@ -6,12 +6,12 @@ front end meant.
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from torch_mlir import ir
 
 from pipeline_ir import ranges, signature
-from pipeline_ir.attributes import EXTENTS, MEASURES, SIZES
+from pipeline_ir.attributes import EXTENTS, MEASURES, NAME, SIZES
 from pipeline_ir.attributes.records import Box
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import Extent, Symbol, Symbols, symbols_of, upper_bound
@@ -45,6 +45,24 @@ def skip_padding(module: ir.Module, options: KernelOptions) -> None:
             _Walk(callee_of, symbols, marks=True).through(entry, [_valid_box(*x, symbols) for x in pairs])
 
 
+def needed_extents(module: ir.Module, names: Container[str]) -> dict[str, Box]:
+    """For each result with one of these names, the elements that the other results need. In normal form."""
+    callee_of, found = callees(functions_by_name(module)), {}
+    with module.context, unchanging():
+        for entry, symbols in ranged_bodies(module):
+            pairs = list(zip(returned_values(entry), signature.result_attributes(entry), strict=True))
+            asked = {NAME.of(port): value for value, port in pairs if (NAME.get(port) or "") in names}
+            boxes = [
+                tuple(Extent.of([(size, 0)]) for size in shape_of(value))
+                if NAME.get(port) in asked
+                else _valid_box(value, port, symbols)
+                for value, port in pairs
+            ]
+            (walk := _Walk(callee_of, symbols, marks=False)).through(entry, boxes)
+            found |= {name: walk.needed[value] for name, value in asked.items()}
+    return found
+
+
 def _valid_box(result: ir.Value, port: dict[str, ir.Attribute], symbols: Symbols) -> Box:
     space, count = Space(), math.prod(ranges.valid_shape(result.type, port, symbols))
     point = unflatten(space.index(Extent.of([(size_of(result), count)])), shape_of(result))
@@ -57,6 +75,8 @@ class _Walk:
     def __init__(self, callee_of: Callees, symbols: Symbols, *, marks: bool) -> None:
         self._callee_of, self._symbols, self._marks = callee_of, symbols, marks
         self._seen: dict[object, tuple[ir.Operation, list[Box]]] = {}
+        # Of the values that it has passed, outside dispatches.
+        self.needed: _Demand = {}
 
     def through(self, function: ir.Operation, results: Sequence[Box]) -> list[Box | None]:
         """What an entry point or a region needs of each argument, if anything."""
@@ -65,19 +85,23 @@ class _Walk:
         tensor = ranges.sizes_argument(function)
         assert tensor is not None
         for op in reversed(top_level_ops(function)):
+            self.needed |= {result: demand[result] for result in op.results if result in demand}
             wanted = [demand.pop(result, None) for result in op.results]
             if control := Control.of(op):
                 self._through_control(control, wanted, demand)
                 continue
-            boxes = _or_whole(wanted, op.results)
             if op.name != "func.call":
+                used = list(filter(None, wanted))
+                boxes = [box or _like(used, result) for box, result in zip(wanted, op.results, strict=True)]
                 _add(demand, reads(op, boxes, self._symbols))
                 continue
+            boxes = _or_whole(wanted, op.results)
             if (slot := MEASURES.get(op)) is not None:
                 demand = {value: _before(self._symbols[slot], box) for value, box in demand.items()}
             _add(demand, zip(op.operands, self._through_call(op, boxes, tensor), strict=False))
             if len(op.operands) < len(arguments_of(self._callee_of(op))):
                 add_operands(op, [tensor])
+        self.needed |= demand
         return [demand.get(argument) for argument in arguments_of(function)]
 
     def _through_control(self, control: Control, wanted: list[Box | None], demand: _Demand) -> None:
