@@ -41,14 +41,17 @@ def input_moments(layer: Layer) -> Moments | None:
     return Moments(mean, second, count)
 
 
-def forget_calibration(module: ir.Module) -> None:
-    with module.context:
-        for function in signature.entry_points(module):
-            ports = signature.argument_attributes(function)
+def forget_calibration(root: ir.Module | ir.Operation) -> None:
+    """In a module or a function."""
+    with root.context:
+        for op in graph_ops(root.operation):
+            STATISTICS.remove(op)
+            MOMENTS.remove(op)
+            if op.name == "func.func":
+                forget_calibration(op)
+        if root.operation.name == "func.func":
+            ports = signature.argument_attributes(root.operation)
             if any(map(STATISTICS.is_on, ports)):
                 for port in ports:
                     STATISTICS.remove(port)
-                signature.set_argument_attributes(function, ports)
-            for op in graph_ops(function):
-                STATISTICS.remove(op)
-                MOMENTS.remove(op)
+                signature.set_argument_attributes(root.operation, ports)
