@@ -25,6 +25,7 @@ from dialect_passes._quantizer.apply import quantize_model
 from dialect_passes._quantizer.layers import Layer, find_layers
 from dialect_passes._quantizer.observed import forget_calibration, set_statistics
 from dialect_passes._quantizer.recipe import Recipe, Scheme
+from dialect_passes._quantizer.switches import add_switches
 from dialect_passes._registry import Registry
 from dialect_passes._rewriting.lowerings import lower_opaque_ops
 from dialect_passes._rewriting.passes import Pass, PatternPass
@@ -68,6 +69,7 @@ __all__ = [
     "SinkDequantize",
     "SplitQuantizedCat",
     "Structured",
+    "add_switches",
     "apply_passes",
     "dequantize",
     "element_types",

@@ -41,6 +41,21 @@ def add_sizes(function: ir.Operation, symbols: Symbols) -> None:
     signature.set_argument_attributes(function, [*ports, attributes.SIZES.entry(symbols)])
 
 
+def add_argument(function: ir.Operation, type_: ir.Type, port: dict[str, ir.Attribute]) -> ir.Value:
+    """After the others, but ahead of the tensor of sizes, which stays last."""
+    body, ports = body_of(function), [*signature.argument_attributes(function), port]
+    argument = body.add_argument(type_, function.location)
+    if (position := sizes_position(function)) is not None:
+        old = body.arguments[position]
+        old.replace_all_uses_with(body.add_argument(old.type, function.location))
+        body.erase_argument(position)
+        ports.append(ports.pop(position))
+    results = function.attributes["function_type"].value.results
+    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(body.arguments.types, results))
+    signature.set_argument_attributes(function, ports)
+    return argument
+
+
 def set_symbols(function: ir.Operation, symbols: Symbols) -> None:
     """Resizes its tensor of sizes, gives it one, or without symbols removes it."""
     if (position := sizes_position(function)) is None:

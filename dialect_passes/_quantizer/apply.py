@@ -27,14 +27,18 @@ def quantize_model(
         schemes[layer], reason = _choose(layer, recipe)
         remarks.append(_remark(layer, schemes[layer], reason))
     remarks += [Remark(NAME, "no-layer", False, f"{x.name} stays: {x.reason}", x.location) for x in others]
+    write_schemes(module, schemes)
+    return replace(recipe, layers={layer.name: scheme for layer, scheme in schemes.items()})
+
+
+def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]) -> None:
     with module.context:
-        for layer in counted(layers):
+        for layer in counted(schemes):
             if schemes[layer].weight_bits:
                 store_weights(layer, round_weights(layer, schemes[layer]))
             elif schemes[layer] == Scheme.F16 and layer.source_bits > 16:
                 store_weights(layer, round_to_halves(layer))
-        erase_floats(layers)
-    return replace(recipe, layers={layer.name: scheme for layer, scheme in schemes.items()})
+        erase_floats(schemes)
 
 
 def _choose(layer: Layer, recipe: Recipe) -> tuple[Scheme, str]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline._driver.quantizing.runner import Sample
+from pipeline._driver.quantizing.batches import Sample
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.base_model import BaseModel, as_list
 
@@ -89,7 +89,7 @@ def outputs_of(model: BaseModel, samples: Iterable[Sample]) -> Iterator[Outputs]
     model.reset()
     for sample in samples:
         entry = model[sample.entry]
-        # A model may change its inputs in place.
+        # A model may change its inputs in place, and a sample may be used again.
         results = as_list(entry(*map(np.array, sample.inputs)))
         yield {(sample.entry, port.name): result for port, result in zip(entry.outputs, results, strict=True)}
 

@@ -7,11 +7,10 @@ import numpy.typing as npt
 from torch_mlir import ir
 
 from pipeline._tensor_ops.tensor import Tensor
-from pipeline_ir import build, ranges, signature
+from pipeline_ir import build, ranges
 from pipeline_ir.attributes import DTYPE, INITIAL, STATE
 from pipeline_ir.constants import make_attribute
 from pipeline_ir.dtypes import element_type
-from pipeline_ir.traversal import body_of
 
 
 def state_port(name: str, dtype: npt.DTypeLike) -> dict[str, ir.Attribute]:
@@ -27,17 +26,5 @@ def add_state(
     function, port = ranges.current_function(), state_port(name, dtype)
     if np.asarray(initial, dtype).tobytes().strip(b"\0"):
         INITIAL.set(port, make_attribute(np.full(shape, initial, dtype)))
-    body, ports = body_of(function), signature.argument_attributes(function)
-    position = ranges.sizes_position(function)
-    state = body.add_argument(build.tensor_type(shape, element_type(np.dtype(dtype))), function.location)
-    ports.append(port)
-    if position is not None:
-        # The tensor of sizes stays last.
-        sizes = body.arguments[position]
-        sizes.replace_all_uses_with(body.add_argument(sizes.type, function.location))
-        body.erase_argument(position)
-        ports.append(ports.pop(position))
-    types = [argument.type for argument in body.arguments], function.attributes["function_type"].value.results
-    function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(*types))
-    signature.set_argument_attributes(function, ports)
-    return Tensor(state, dtype)
+    type_ = build.tensor_type(shape, element_type(np.dtype(dtype)))
+    return Tensor(ranges.add_argument(function, type_, port), dtype)
