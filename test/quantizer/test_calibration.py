@@ -56,11 +56,11 @@ def inputs_in_torch(model, data):
     seen = {}
     for name in "abc":
         getattr(model, name).register_forward_pre_hook(
-            lambda _, inputs, name=name: seen.setdefault(name, []).append(inputs[0].detach().reshape(-1, 8))
+            lambda _, inputs, name=name: seen.setdefault(name, []).append(inputs[0].reshape(-1, 8).clone())
         )
     for x in data:
         model(x)
-    return {name: torch.cat(rows).numpy() for name, rows in seen.items()}
+    return {name: torch.cat(rows).detach().numpy() for name, rows in seen.items()}
 
 
 def check(layer, rows):
