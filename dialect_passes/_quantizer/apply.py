@@ -8,6 +8,7 @@ from dialect_passes._quantizer.halves import round_to_halves
 from dialect_passes._quantizer.layers import Layer, survey
 from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._quantizer.rounding import round_weights
+from dialect_passes._quantizer.static.plan import StaticPlan
 from dialect_passes._quantizer.storing import erase_floats, store_weights
 from dialect_passes._rewriting.pattern import Remark
 from pipeline_ir.progress import counted
@@ -33,12 +34,16 @@ def quantize_model(
 
 def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]) -> None:
     with module.context:
+        static = StaticPlan(schemes)
         for layer in counted(schemes):
             if schemes[layer].weight_bits:
-                store_weights(layer, round_weights(layer, schemes[layer]))
+                adjusted = static.adjusted(layer)
+                store_weights(layer, rounded := round_weights(adjusted, schemes[layer]))
+                static.correct_bias(adjusted, rounded)
             elif schemes[layer] == Scheme.F16 and layer.source_bits > 16:
                 store_weights(layer, round_to_halves(layer))
         erase_floats(schemes)
+        static.write()
 
 
 def _choose(layer: Layer, recipe: Recipe) -> tuple[Scheme, str]:

@@ -26,7 +26,7 @@ from pipeline_ir.editing import replace_op
 from pipeline_ir.quantization import Quantization
 from pipeline_ir.remembering import forget_ops
 from pipeline_ir.structured import Structured
-from pipeline_ir.traversal import dependencies, is_used, nested_ops, symbol_name, users
+from pipeline_ir.traversal import dependencies, is_used, nested_ops, producer, symbol_name, users
 from pipeline_ir.values import shape_of, type_of
 
 
@@ -42,6 +42,12 @@ class Rounded:
     zeros: Array | None
     # How many codes of a row share a scale. The last group may be short.
     group: int
+
+    def matrix(self) -> Array:
+        """The weights that it stands for, in f32."""
+        cells = np.arange(self.codes.shape[1]) // self.group if self.scales.shape[1] > 1 else slice(None)
+        zeros = 0 if self.zeros is None else self.zeros[:, cells]
+        return (self.codes.astype(np.float32) - zeros) * self.scales[:, cells].astype(np.float32)
 
 
 def store_weights(layer: Layer, rounded: Rounded) -> None:
@@ -59,9 +65,14 @@ def store_weights(layer: Layer, rounded: Rounded) -> None:
 
 def erase_floats(layers: Iterable[Layer]) -> None:
     """Removes the weights that nothing reads any more, with the ops that computed them."""
-    readers = [reader for layer in layers for reader in layer.readers]
-    candidates = {reader.value for reader in readers}
-    functions = {symbol_name(op): op for op in (function_of(reader.op) for reader in readers)}
+    erase_unused([reader.value for layer in layers for reader in layer.readers])
+
+
+def erase_unused(values: Iterable[ir.Value]) -> None:
+    """Removes the ops that compute these, as far as nothing else needs them."""
+    forget_ops()
+    candidates = set(values)
+    functions = {symbol_name(op): op for op in map(function_of, filter(None, map(producer, candidates)))}
     for op in (op for function in functions.values() for op in reversed(graph_ops(function))):
         if len(op.results) == 1 and op.result in candidates and not is_used(op.result):
             candidates.update(dependencies(op))
