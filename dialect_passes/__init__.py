@@ -22,6 +22,7 @@ from dialect_passes._passes import (
 )
 from dialect_passes._patterns.declare_move import only_moves
 from dialect_passes._quantizer.apply import quantize_model
+from dialect_passes._quantizer.footprint import stored_bytes
 from dialect_passes._quantizer.layers import Layer, find_layers
 from dialect_passes._quantizer.observed import forget_calibration, set_statistics
 from dialect_passes._quantizer.recipe import Recipe, Scheme
@@ -88,4 +89,5 @@ __all__ = [
     "quantize_model",
     "read_constant",
     "set_statistics",
+    "stored_bytes",
 ]

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -39,9 +39,9 @@ class Sums:
     """All that is kept of one output."""
 
     is_float: bool = True
-    # Of the squares of the differences and of the expected values. For integers, both count elements.
-    lost: float = 0.0
-    whole: float = 0.0
+    # For each sample, the sums of the squares of the differences and of the expected values. For integers,
+    # the number that differ and the number of all.
+    samples: list[tuple[float, float]] = field(default_factory=list)
     expected_squares: float = 0.0
     actual_squares: float = 0.0
     products: float = 0.0
@@ -52,36 +52,35 @@ class Sums:
         self.is_float = "float" in expected.dtype.name
         self.resized += expected.shape != actual.shape
         expected, actual = _in_one_shape(expected, actual)
-        if not self.is_float:
-            self.lost += int(np.count_nonzero(expected != actual))
-            self.whole += expected.size
+        counts = int(np.count_nonzero(expected != actual)), expected.size
         expected, actual = expected.astype(np.float64), actual.astype(np.float64)
         is_finite = np.isfinite(expected) & np.isfinite(actual)
         is_same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
-        if not (is_finite | is_same).all():
-            self.lost = self.largest = math.inf
         counted = is_finite & ~(is_same & (expected <= _MASKED))
         expected, actual = expected[counted], actual[counted]
-        difference = actual - expected
-        self.expected_squares += float(expected @ expected)
+        difference = actual - expected if (is_finite | is_same).all() else np.array([math.inf])
+        squares = float(difference @ difference), float(expected @ expected)
+        self.samples.append(squares if self.is_float else counts)
+        self.expected_squares += squares[1]
         self.actual_squares += float(actual @ actual)
         self.products += float(expected @ actual)
         self.largest = max(self.largest, float(np.abs(difference).max(initial=0)))
-        if self.is_float:
-            self.lost += float(difference @ difference)
-            self.whole = self.expected_squares
 
     @property
     def error(self) -> float:
-        share = self.lost and (self.lost / self.whole if self.whole else math.inf)
+        lost, whole = (sum(sample[n] for sample in self.samples) for n in range(2))
+        share = lost / whole if whole else (math.inf if lost else 0.0)
         return math.sqrt(share) if self.is_float else share
 
     @property
     def cosine(self) -> float:
         norms = math.sqrt(self.expected_squares) * math.sqrt(self.actual_squares)
-        if math.isinf(self.lost) or not norms:
-            return float(not self.lost)
+        if math.isinf(self.largest) or not norms:
+            return float(not self.largest)
         return max(-1.0, min(1.0, self.products / norms))
+
+    def summary(self, entry: str, name: str) -> OutputError:
+        return OutputError(entry, name, self.is_float, self.error, self.cosine, self.largest, self.resized)
 
 
 def outputs_of(model: BaseModel, samples: Iterable[Sample]) -> Iterator[Outputs]:
@@ -96,14 +95,15 @@ def outputs_of(model: BaseModel, samples: Iterable[Sample]) -> Iterator[Outputs]
 
 def output_errors(expected: Iterable[Outputs], actual: Iterable[Outputs]) -> list[OutputError]:
     """Outputs pair up by position, and are named as in `expected`. Only one sample is held at a time."""
+    return [sums.summary(*key) for key, sums in output_sums(expected, actual).items()]
+
+
+def output_sums(expected: Iterable[Outputs], actual: Iterable[Outputs]) -> dict[tuple[str, str], Sums]:
     outputs: defaultdict[tuple[str, str], Sums] = defaultdict(Sums)
     for originals, others in zip(expected, actual, strict=True):
         for (key, original), other in zip(originals.items(), others.values(), strict=True):
             outputs[key].add(original, other)
-    return [
-        OutputError(*key, sums.is_float, sums.error, sums.cosine, sums.largest, sums.resized)
-        for key, sums in outputs.items()
-    ]
+    return outputs
 
 
 def worst(errors: Iterable[OutputError]) -> float:

@@ -1,0 +1,139 @@
+"""`--max-error`: a small mix of schemes whose error stays within a bound.
+
+The planner proposes a mix from the layers' costs. Each is compiled as it would ship, and run on samples that
+nothing else has seen. How far that is from the bound sets the next proposal's budget.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch_mlir import ir
+
+from dialect_passes import Layer, Recipe, Scheme, find_layers, quantize_model
+from pipeline._driver.quantizing.batches import Sample
+from pipeline._driver.quantizing.errors import OutputError, Outputs, Sums, output_sums, outputs_of
+from pipeline._driver.quantizing.mixes import Mix
+from pipeline._driver.quantizing.planner import Planner
+from pipeline._driver.quantizing.runner import Runner
+from pipeline._driver.quantizing.splits import by_entry
+from pipeline_errors import CompileError, UsageError
+from pipeline_ir.attributes import SPECIALIZES
+from pipeline_ir.control import function_of
+from pipeline_ir.editing import clone_module
+from pipeline_ir.traversal import symbol_name
+
+# It goes on past these only while no mix has met the bound.
+_TRIALS = 4
+# A mix that saves less than this share is not worth a trial.
+_LEAST_GAIN = 0.005
+# Each budget aims this much below the bound, and further after each miss.
+_CAUTION = 0.97
+# No bound is looser than this, whose square is still finite.
+_ANY_ERROR = 1e100
+# The margin, in standard errors: a set of as many new samples stays within it about 19 times in 20.
+_STANDARD_ERRORS = 2.5
+# By what share one sample's squared error is expected to vary. It counts as one more sample.
+_USUAL_SPREAD = 0.3
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: Recipe
+    errors: list[OutputError]
+    # The worst float output's error, with the margin for other samples.
+    bound: float
+
+
+class _Trials:
+    def __init__(self, module: ir.Module, recipe: Recipe, samples: Sequence[Sample], runner: Runner) -> None:
+        self._module, self._recipe, self._samples, self._runner = module, recipe, samples, runner
+        self._expected = self._outputs(module, "Running the float model")
+        self.count = 0
+        if not any("float" in array.dtype.name for outputs in self._expected for array in outputs.values()):
+            raise UsageError("--max-error bounds the error of float outputs, and this model has none")
+
+    def run(self, mix: Mix) -> Trial:
+        self.count += 1
+        self._runner.progress(activity := f"Trying mix {self.count}", 0, 0)
+        module = clone_module(self._module)
+        recipe = quantize_model(module, replace(self._recipe, layers={**self._recipe.layers, **mix}))
+        outputs = output_sums(self._expected, self._outputs(module, activity))
+        bound = max(_with_margin(sums) for sums in outputs.values() if sums.is_float)
+        return Trial(recipe, [sums.summary(*key) for key, sums in outputs.items()], bound)
+
+    def _outputs(self, module: ir.Module, activity: str) -> list[Outputs]:
+        found: list[Outputs] = []
+        with self._runner.load(module) as model:
+            for outputs in outputs_of(model, self._samples):
+                found.append(outputs)
+                self._runner.progress(activity, len(found), len(self._samples))
+        return found
+
+
+def search(
+    module: ir.Module,
+    recipe: Recipe,
+    most: float,
+    seen: Sequence[Sample],
+    held_out: Sequence[Sample],
+    runner: Runner,
+) -> Trial:
+    """The layers that the recipe names keep their schemes. The module is calibrated, and is left as it is."""
+    free = [layer for layer in find_layers(module) if layer.name not in recipe.layers]
+    _require_samples(free, seen)
+    trials, floats = _Trials(module, recipe, held_out, runner), {layer.name: Scheme.FLOAT for layer in free}
+    named = trials.run(floats) if set(recipe.layers.values()) - {Scheme.FLOAT} else None
+    floor = named.bound if named else 0.0
+    if floor > most:
+        raise CompileError(
+            f"no mix keeps the error within {most:g}: the layers that the recipe names reach {floor:.3g}"
+        )
+    planner = Planner(module, free, seen, runner, recipe.scheme.quantizes_activations)
+    best, least_price = named, planner.price(floats) if named else math.inf
+    # The squared errors that the planner gave the boldest mix that passed, and the most careful that did not.
+    passed, failed, misses = 0.0, math.inf, 0
+    budget = allowed = min(most, _ANY_ERROR) ** 2 - min(floor, _ANY_ERROR) ** 2
+    while (best is None or trials.count < _TRIALS) and (mix := planner.plan(budget)) != floats:
+        if planner.price(mix) > least_price * (1 - _LEAST_GAIN):
+            break
+        trial, planned = trials.run(mix), planner.squared_error(mix)
+        if trial.bound <= most:
+            best, least_price, passed = trial, planner.price(mix), planned
+        else:
+            failed, misses = planned, misses + 1
+        reached = min(max(trial.bound**2 - floor**2, allowed / 100), allowed * 100)
+        budget = planned * allowed / reached * _CAUTION ** (3**misses if best is None else 1)
+        if passed and failed < math.inf and not passed < budget < failed:
+            budget = math.sqrt(passed * failed)
+    if best is None:
+        raise CompileError(
+            f"no mix keeps the error within {most:g}, short of leaving every layer in floats. "
+            "Allow more: 0.01 is an error of 1%"
+            if free
+            else "the model has no float layers for --max-error to quantize"
+        )
+    return best
+
+
+def _require_samples(layers: Sequence[Layer], samples: Sequence[Sample]) -> None:
+    sampled = by_entry(samples)
+    for layer in layers:
+        functions = [function_of(reader.op) for reader in layer.readers]
+        entries = [SPECIALIZES.get(function) or symbol_name(function) for function in functions]
+        if sampled.keys().isdisjoint(entries):
+            raise UsageError(
+                f"--max-error cannot measure {layer.name}: no sample is for the entry point {entries[0]}. "
+                "Add some, or give its layers their schemes in a recipe"
+            )
+
+
+def _with_margin(sums: Sums) -> float:
+    """What the error is likely to stay within on other samples, from how it varies among these."""
+    if sums.error in (0, math.inf):
+        return sums.error
+    lost, whole = np.array(sums.samples).T
+    deviations = (lost - whole * sums.error**2) / lost.mean()
+    standard_error = math.sqrt(deviations @ deviations + _USUAL_SPREAD**2) / len(lost)
+    return sums.error * math.sqrt(1 + _STANDARD_ERRORS * standard_error)
