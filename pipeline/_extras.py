@@ -7,6 +7,7 @@ from pipeline_errors import UsageError
 
 _PACKAGES = {
     "torch": ("torch", "torchao"),
+    "transformers": ("torch", "torchao", "transformers", "PIL"),
     "onnx": ("onnx",),
     "litert": ("ai_edge_litert", "flatbuffers"),
     "llm": ("gguf", "safetensors", "huggingface_hub", "tokenizers", "jinja2"),

@@ -149,3 +149,12 @@ def runtime(request):
     if request.param == "c":
         return request.getfixturevalue("c_runtime")
     return SimpleNamespace(read=Artifact.read, load=load)
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    """Serves what the test puts in its `folder`, as `maker/model`."""
+    from support.hub import serving
+
+    with serving(tmp_path, monkeypatch) as served:
+        yield served

@@ -124,14 +124,14 @@ def compile(
         raise UsageError("--tuning-bundle goes with an artifact, not with --emit")
     if explain and stages[-1].phase == PHASES[0]:
         raise UsageError(f"--explain reports on the rewrites, but --emit {emit} stops before them")
-    from pipeline._frontends.llm.sources import is_language_model, short_name
+    from pipeline._frontends.llm.sources import is_checkpoint, short_name
 
     if save_recipe and (not (quantize or max_error is not None) or emit == "import-model"):
         raise UsageError("--save-recipe needs the choice that --quantize or --max-error makes")
-    if save_recipe and is_language_model(model):
+    if save_recipe and is_checkpoint(model):
         raise UsageError("a language model has no recipe to save: --quantize gives all its layers one scheme")
     if output is None:
-        name = short_name(model) if is_language_model(model) or model.is_dir() else model.stem
+        name = short_name(model) if is_checkpoint(model) or model.is_dir() else model.stem
         output = Path("-" if emit else f"{name}.vkm")
     to_stdout = output == STANDARD_OUTPUT
     if to_stdout and (as_json or not emit):
@@ -192,6 +192,8 @@ def compile(
     elif artifact:
         artifact.save(output)
         report |= _summary(artifact)
+        if compilation.is_pretrained:
+            report |= {"notes": compilation.notes, "signatures": _signatures(artifact)}
         if tuning_bundle:
             report["tuning_bundle"] = write_tuning_bundle(artifact, target, tuning_bundle)
     if save_recipe and compilation.recipe:
@@ -230,6 +232,18 @@ def _summary(artifact: "Artifact") -> dict[str, Any]:
     return {"target": manifest.target, "dispatches": dispatches, **memory_bytes(manifest)}
 
 
+def _signatures(artifact: "Artifact") -> dict[str, dict[str, dict[str, str]]]:
+    from pipeline._runtime.signature import format_tensor
+
+    return {
+        entry.name: {
+            "inputs": {tensor.name: format_tensor(tensor) for tensor in entry.inputs},
+            "outputs": {tensor.name: format_tensor(tensor) for tensor in entry.produced},
+        }
+        for entry in artifact.manifest.entry_points
+    }
+
+
 def _print_explanation(report: "Report", file: TextIO) -> None:
     for rewrite in report.rewrites:
         outcome = "fired" if rewrite.fired else "declined"
@@ -251,6 +265,13 @@ def _print_report(report: dict[str, Any], timing: bool, file: TextIO) -> None:
         rows = [(row["phase"], row["pass"], format_seconds(row["seconds"])) for row in report["passes"]]
         total = ("total", "", format_seconds(sum(report["seconds"].values())))
         print_table(["Phase", "Pass", ">Time"], [*rows, total], file)
+    for note in report.get("notes", ()):
+        say(note, file)
+    for entry, signature in report.get("signatures", {}).items():
+        say(f"{entry}:", file)
+        for role, tensors in signature.items():
+            for name, kind in tensors.items():
+                say(f"  {role.removesuffix('s'):6} {name}: {kind}", file)
     if "target" in report:
         weights, arena = format_bytes(report["weight_bytes"]), format_bytes(report["arena_bytes"])
         contents = f"{format_count(report['dispatches'], 'dispatch')}, {weights} of weights, {arena} of arena"

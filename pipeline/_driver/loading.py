@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from pipeline import runtime
 from pipeline._artifact import Artifact
+from pipeline._hub import has_config, is_hub_name
 from pipeline_errors import UsageError
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def load(
     if device != REFERENCE:
         if passes or kernels:
             raise UsageError("an artifact is already compiled: give passes and kernels to pipeline.compile")
-        if is_model_file(source):
+        if is_model_file(source) and not is_hub_name(source):
             raise UsageError(f"{source} is a model, not an artifact: pass it to pipeline.compile first")
         return runtime.load(source, device, cache=cache)
     check_reference_source(source)
@@ -64,7 +65,10 @@ def load(
 
 
 def is_model_file(source: object) -> bool:
-    return isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in MODEL_SUFFIXES
+    """A Hugging Face folder or name counts as one."""
+    return isinstance(source, str | os.PathLike) and (
+        Path(source).suffix.lower() in MODEL_SUFFIXES or has_config(source) or is_hub_name(source)
+    )
 
 
 def check_reference_source(source: object) -> None:

@@ -15,8 +15,9 @@ from dialect_passes import DEFAULT_PASSES, Recipe, Remark, apply_passes
 from pipeline._driver.options import Options, Precision
 from pipeline._driver.plugins import claims_of, import_naming_all, legalize, lowered_copy, may_have_changed
 from pipeline._extras import require_extra
-from pipeline._frontends import import_model, is_from_transformers, is_language_model
+from pipeline._frontends import import_model, is_from_transformers, is_language_model, opened
 from pipeline._frontends.common.limits import check_tensor_sizes
+from pipeline._hub import Repository
 from pipeline._tensor_ops.kept import keeping
 from pipeline._tensor_ops.measured import bounding, step_bound
 from pipeline._tensor_ops.opaque import Claims, claiming
@@ -50,11 +51,14 @@ class Unit(ABC):
     recipe: Recipe | None = None
 
     def __init__(self, source: Any, options: Options) -> None:
-        self.source = source
+        self.source = opened(source)
         self.options = options
-        self.is_language_model = is_language_model(source)
+        self.is_language_model = is_language_model(self.source)
         self.precision: Precision = options.precision or ("f16" if self.is_language_model else "f32")
         self.remarks: list[Remark] = []
+        # Whether the signature is of our choosing, and what else to tell the user about that choice.
+        self.is_pretrained = isinstance(self.source, Repository) and not self.is_language_model
+        self.notes: list[str] = []
 
     @cached_property
     def kernel_options(self) -> pipeline_kernels.KernelOptions:
@@ -178,7 +182,19 @@ class Unit(ABC):
                 with self.module.context:
                     MOST_STEPS.set(self.module.operation, step_bound())
 
+    def _load_pretrained(self) -> None:
+        from pipeline._frontends.pytorch.pretrained import load_pretrained
+
+        options = self.options
+        loaded = load_pretrained(
+            self.source, options.example_inputs, options.shapes, with_decoder=bool(options.context)
+        )
+        self.source, self.notes = loaded.module, loaded.notes
+        self.options = replace(options, example_inputs=loaded.example_inputs)
+
     def _import_other_model(self) -> None:
+        if isinstance(self.source, Repository):
+            self._load_pretrained()
         options = self.options
         if options.context and is_from_transformers(self.source):
             from pipeline._frontends.pytorch.static_cache import with_static_cache

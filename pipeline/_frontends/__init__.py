@@ -16,7 +16,7 @@ from pipeline._frontends.common.encoder_decoder import optimum_files
 from pipeline._frontends.common.entries import merge_entries
 from pipeline._frontends.common.functions import functions, module_ops
 from pipeline._frontends.common.shapes import Shapes, for_each_model
-from pipeline._frontends.llm.sources import is_language_model, model_files
+from pipeline._frontends.llm.sources import is_checkpoint, is_language_model, model_files, opened
 from pipeline._tensor_ops.opaque import Builder, ResultType
 from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import ModelError, UsageError
@@ -34,6 +34,7 @@ __all__ = [
     "is_from_transformers",
     "is_language_model",
     "lower_with_ranges",
+    "opened",
     "parts_of",
 ]
 
@@ -197,8 +198,10 @@ def format_of(source: Any) -> str:
 
 def _format_of_file(source: str | os.PathLike[str]) -> str:
     path = Path(source)
-    if is_language_model(source):
-        raise UsageError(f"{path} is a language model, which cannot share an artifact with other models")
+    if is_checkpoint(source):
+        raise UsageError(
+            f"{path} is a language model or from Hugging Face, and cannot share an artifact with other models"
+        )
     if not path.exists():
         raise ModelError(f"{path}: no such file")
     if optimum_files(path):
@@ -219,8 +222,9 @@ def _format_of_file(source: str | os.PathLike[str]) -> str:
 
 def companion_files(path: Path) -> list[Path]:
     """What is read with a model: external data, the other parts of a GGUF file, or a folder's contents."""
-    if is_language_model(path):
-        return model_files(path)
+    if is_checkpoint(path):
+        # A sentence embedding's layers have folders of their own.
+        return [*model_files(path), *path.glob("*.json"), *path.glob("*/*")]
     if files := optimum_files(path):
         return [*files, *(other for file in files for other in companion_files(file))]
     # Every external tensor has this key, and most models have none. Parsing takes longer than looking.

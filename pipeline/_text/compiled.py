@@ -13,7 +13,7 @@ from pipeline._artifact import Artifact
 from pipeline._driver.options import Options
 from pipeline._extras import require_extra
 from pipeline._frontends.llm.downloads import locate
-from pipeline._frontends.llm.sources import is_language_model, model_files, short_name
+from pipeline._frontends.llm.sources import is_checkpoint, model_files, short_name
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline._runtime.tuning_file import winners
 from pipeline._units import format_bytes
@@ -30,7 +30,7 @@ def compiled(
     """From the cache in `folder`, or else compiled now. A folder that cannot be used is ignored."""
     require_extra("llm", "Language models")
     path = locate(source)
-    if not is_language_model(path):
+    if not is_checkpoint(path):
         reason = "has no config.json" if path.is_dir() else "is not a GGUF file or an artifact"
         raise ModelError(
             f"{path} {reason}. A language model is a GGUF file, or a Hugging Face folder or name"

@@ -13,8 +13,8 @@ from transformers.models.qwen2.tokenization_qwen2 import PRETOKENIZE_REGEX
 
 from language import conversion, llama_cpp, scripts
 from pipeline import CompileError
+from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm import gguf_roles, gguf_vocabulary
-from pipeline._frontends.llm.settings import Settings
 from pipeline._text.tokenizer import Tokenizer
 
 _CAPITALS, _SMALL = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"

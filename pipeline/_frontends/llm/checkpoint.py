@@ -12,9 +12,9 @@ import numpy as np
 import numpy.typing as npt
 
 from pipeline._artifact.language import Language
+from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm.families import Family
 from pipeline._frontends.llm.rotary import Rotary
-from pipeline._frontends.llm.settings import Settings
 from pipeline._frontends.llm.weights import Matrix
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array

@@ -6,47 +6,35 @@ import os
 import re
 from pathlib import Path
 
-from pipeline._frontends.llm.sources import CONFIG_FILES, FOLDER_FILES, is_hub_name, short_name
+from pipeline._frontends.llm.sources import FOLDER_FILES, opened, short_name
+from pipeline._hub import Repository, downloading, has_config, is_hub_name
 from pipeline_errors import ModelError
 
 
 def locate(source: str | os.PathLike[str]) -> Path:
     """A folder or a GGUF file. What a name stands for is downloaded, unless Hugging Face's cache has it."""
-    path = Path(source)
-    if is_hub_name(source):
-        return _download(path.as_posix())
-    if not path.exists():
+    path = Path(source := opened(source))
+    if isinstance(source, Repository):
+        _complete(source)
+    elif is_hub_name(source):
+        with downloading(path.as_posix()):
+            return _download_gguf(*path.as_posix().split(":"))
+    elif not path.exists():
         raise ModelError(f"{path}: no such file")
     return path
 
 
-def _download(name: str) -> Path:
-    from huggingface_hub import errors
-    from huggingface_hub.utils import httpx
-
-    repository, _, tag = name.partition(":")
-    try:
-        return _download_gguf(repository, tag) if tag else _download_folder(repository)
-    except (OSError, errors.HFValidationError, errors.RevisionResolutionError, httpx.HTTPError) as error:
-        reason = " ".join(str(error.__cause__ or error).split())
-        raise ModelError(f"{name} is no file here, and Hugging Face does not give it: {reason}") from None
-
-
-def _download_folder(repository: str) -> Path:
-    from huggingface_hub import snapshot_download
-
-    folder = Path(snapshot_download(repository, allow_patterns=list(CONFIG_FILES)))
-    if not any(folder.glob("*.safetensors")) and any((folder / name).exists() for name in CONFIG_FILES):
+def _complete(repository: Repository) -> None:
+    is_new = not any(repository.folder.glob("*.safetensors"))
+    if is_new and has_config(repository):
         from pipeline._frontends.llm.hub_config import HubConfig
 
-        HubConfig(folder).hyperparameters(context=1)
-    # The folder is named after its commit, so this asks the Hub nothing if the files are here.
-    snapshot_download(repository, revision=folder.name, allow_patterns=list(FOLDER_FILES))
-    if not any(folder.glob("*.safetensors")):
+        HubConfig(repository.folder).hyperparameters(context=1)
+    repository.fetch(*FOLDER_FILES, with_bars=is_new)
+    if repository.is_remote and not any(repository.folder.glob("*.safetensors")):
         raise ModelError(
             f"{repository} has no safetensors. For a GGUF file, add its type, as in {repository}:Q4_K_M"
         )
-    return folder
 
 
 def _download_gguf(repository: str, tag: str) -> Path:

@@ -6,13 +6,13 @@ from typing import BinaryIO
 import numpy as np
 from gguf import ExpertGatingFuncType
 
+from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Hyperparameters, Layer, Vocabulary
 from pipeline._frontends.llm.families import FAMILIES, Family
 from pipeline._frontends.llm.gguf_file import GgufTensor, read_gguf, read_header
 from pipeline._frontends.llm.gguf_vocabulary import read_vocabulary
 from pipeline._frontends.llm.rotary import Rotary, yarn_magnitude
-from pipeline._frontends.llm.settings import Settings
 from pipeline._frontends.llm.sources import model_files
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir.dtypes import Array

@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from gguf import GGML_QUANT_SIZES, GGUF_DEFAULT_ALIGNMENT, GGMLQuantizationType, GGUFReader, GGUFValueType
 
-from pipeline._frontends.llm.settings import Settings
+from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm.sources import GGUF_MAGIC
 from pipeline_errors import CompileError, ModelError
 from pipeline_ir.dtypes import Array

@@ -4,7 +4,7 @@ from typing import NamedTuple, Self
 
 from gguf import TokenType
 
-from pipeline._frontends.llm.settings import Settings
+from pipeline._frontends.common.settings import Settings
 
 _END_OF_TURN = """
     <|im_end|> <|ifm|im_end|> <|eot_id|> <|eom_id|> <|eot|> <|end|> <|return|> <|call|> <|calls|> <|flush|>

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from gguf import TokenType
 
 from pipeline._artifact.language import PIECES_FILE, TOKENIZER_FILE, Language, Pieces
+from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm.checkpoint import Vocabulary, recommended_sampling, suppressed_tokens
 from pipeline._frontends.llm.gguf_roles import Roles
-from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import ModelError
 
 

@@ -9,11 +9,11 @@ from pathlib import Path
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
+from pipeline._frontends.common.hub_folder import WEIGHTS_FILE, indexed_shards
 from pipeline._frontends.llm import weights
 from pipeline._frontends.llm.checkpoint import FLOATS, ROUTER, Checkpoint, Hyperparameters, Vocabulary
 from pipeline._frontends.llm.hub_config import HubConfig
 from pipeline._frontends.llm.hub_vocabulary import read_vocabulary
-from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir.dtypes import Array
 
@@ -125,11 +125,10 @@ class HubCheckpoint(Checkpoint[Array]):
 
 
 def _shards(folder: Path) -> list[Path]:
-    if (single := folder / "model.safetensors").exists():
+    if (single := folder / WEIGHTS_FILE).exists():
         return [single]
-    index = Settings.read(folder / "model.safetensors.index.json").section("weight_map")
-    if names := sorted(set(map(index.text, index.values))):
-        return [folder / Path(name).name for name in names]
+    if shards := indexed_shards(folder):
+        return shards
     if len(others := list(folder.glob("*.safetensors"))) != 1:
         raise ModelError(
             f"{folder} has no model.safetensors, and no index of its parts. "

@@ -4,10 +4,11 @@ import math
 from dataclasses import replace
 from pathlib import Path
 
+from pipeline._frontends.common.hub_folder import refuse_adapter
+from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm.checkpoint import Hyperparameters, Layer
 from pipeline._frontends.llm.families import FAMILIES, Family
 from pipeline._frontends.llm.rotary import Rotary, yarn_magnitude
-from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import CompileError
 
 _SLIDING, _FULL = "sliding_attention", "full_attention"
@@ -40,11 +41,7 @@ class HubConfig:
     """All that a folder says of its model, short of the weights and the vocabulary."""
 
     def __init__(self, folder: Path) -> None:
-        if (folder / "adapter_config.json").exists():
-            raise CompileError(
-                f"{folder} holds an adapter, such as a LoRA, which is not supported. Merge it into the model "
-                "with PEFT's `merge_and_unload`, and save that in a folder without adapter_config.json"
-            )
+        refuse_adapter(folder)
         self.whole = Settings.read(folder / "config.json")
         self.family = _family(self.whole)
         is_wrapped = self.whole.text("model_type") in _WRAPPERS

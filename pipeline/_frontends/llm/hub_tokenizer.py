@@ -6,8 +6,8 @@ from pathlib import Path
 from tokenizers import AddedToken, Tokenizer, decoders, pre_tokenizers
 
 from pipeline._artifact.language import TOKENIZER_FILE
+from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm.families import Family
-from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import ModelError
 
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")

@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import Any
 
 from pipeline._artifact.language import TOKENIZER_FILE, Language
+from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm.checkpoint import Vocabulary, recommended_sampling, suppressed_tokens
 from pipeline._frontends.llm.families import Family
 from pipeline._frontends.llm.hub_tokenizer import read_tokenizer
-from pipeline._frontends.llm.settings import Settings
 from pipeline_errors import ModelError
 
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")

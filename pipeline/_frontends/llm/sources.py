@@ -3,29 +3,19 @@
 import os
 import re
 from pathlib import Path
+from typing import TypeVar
 
 from pipeline._frontends.common.encoder_decoder import optimum_files
+from pipeline._frontends.common.hub_folder import sentence_modules
+from pipeline._frontends.common.settings import Settings
+from pipeline._frontends.llm.families import FAMILIES
+from pipeline._hub import Repository, has_config, is_hub_name
 from pipeline_errors import ModelError
 
 GGUF_MAGIC = b"GGUF"
 
 _PART = re.compile(r"(?P<stem>.+)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.gguf)", re.IGNORECASE)
-_HUB_NAME = re.compile(r"(?P<repository>\w[\w.-]*/\w[\w.-]*)(:(?P<tag>[\w.-]+))?")
-# A missing file with one of these is a mistyped path.
-_FILE_SUFFIXES = (
-    ".gguf",
-    ".vkm",
-    ".onnx",
-    ".pt2",
-    ".mlir",
-    ".mlirbc",
-    ".safetensors",
-    ".bin",
-    ".pt",
-    ".json",
-)
-# What tells whether a folder's model is supported, and all that is read of it.
-CONFIG_FILES = ("config.json", "quantize_config.json", "adapter_config.json")
+# All that is read of a folder.
 FOLDER_FILES = (
     "*config.json",
     "tokenizer.json",
@@ -34,14 +24,40 @@ FOLDER_FILES = (
     "chat_template.*",
     "model*.safetensors*",
 )
+# How the names of transformers' classes end, for those that generate text.
+_DECODERS = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration")
+
+_Source = TypeVar("_Source")
+
+
+def opened(source: _Source) -> _Source | Repository:
+    """A Hugging Face folder or name becomes a `Repository`, and all else stays as it is."""
+    if isinstance(source, Repository) or not isinstance(source, str | os.PathLike):
+        return source
+    is_folder = is_hub_name(source) and ":" not in os.fspath(source)
+    return Repository(source) if is_folder or (has_config(source) and is_checkpoint(source)) else source
 
 
 def is_language_model(source: object) -> bool:
+    """Whether it is GGUF, or its config says that it generates text. For a name, that is downloaded."""
+    if not isinstance(source := opened(source), Repository):
+        return is_checkpoint(source)
+    config = Settings.read(source.folder / "config.json")
+    if sentence_modules(source.folder):
+        return False
+    if not (classes := config.items("architectures", str, default=[])):
+        # With no config at all, it may be an adapter or hold GGUF files.
+        return not config.values or config.text("model_type", "") in (x.model_type for x in FAMILIES)
+    return classes[0].endswith(_DECODERS) and not config.flag("is_encoder_decoder")
+
+
+def is_checkpoint(source: object) -> bool:
+    """Whether it is a GGUF file, or a Hugging Face folder or name. This downloads nothing."""
     if not isinstance(source, str | os.PathLike):
         return False
     path = Path(source)
     if path.is_dir():
-        return any((path / name).is_file() for name in CONFIG_FILES) and not optimum_files(path)
+        return has_config(path) and not optimum_files(path)
     if path.suffix.lower() == ".gguf":
         return True
     if path.is_file() and os.access(path, os.R_OK):
@@ -74,10 +90,3 @@ def short_name(source: str | os.PathLike[str]) -> str:
     if part := _PART.fullmatch(path.name):
         return part["stem"]
     return path.stem if path.suffix.lower() == ".gguf" else path.name.replace(":", "-")
-
-
-def is_hub_name(source: str | os.PathLike[str]) -> bool:
-    """`maker/model` is one unless it exists here. `./maker/model` never is, but a `Path` drops the dot."""
-    is_local = os.path.lexists(source) or Path(source).suffix.lower() in _FILE_SUFFIXES
-    text = source.as_posix() if isinstance(source, Path) else os.fspath(source)
-    return not is_local and bool(_HUB_NAME.fullmatch(text))

@@ -24,6 +24,7 @@ from pipeline._frontends.pytorch.tracing import Trace, trace
 from pipeline._frontends.pytorch.tracing.control_flow import TRACED_INLINE
 from pipeline._frontends.pytorch.tracing.python_state import Written
 from pipeline._frontends.pytorch.tracing.recurrent import RECURRENT_OPS
+from pipeline._frontends.pytorch.wrapper import Wrapper
 from pipeline._tensor_ops.tensor import Shape
 from pipeline_errors import CompileError, ModelError, PipelineError, UsageError
 from pipeline_ir.sizes import span
@@ -102,7 +103,8 @@ def arguments_of(module: torch.nn.Module, example_inputs: Any) -> tuple[list[Any
 
 def _of_module(module: torch.nn.Module, example_inputs: Any, shapes: Shapes) -> Traceable:
     args, kwargs = arguments_of(module, example_inputs)
-    failure = ModelError, f"torch.export cannot trace {type(module).__name__}"
+    model = module.wrapped if isinstance(module, Wrapper) else module
+    failure = ModelError, f"torch.export cannot trace {type(model).__name__}"
     return Traceable(module, args, kwargs, _shapes_of(module, args, kwargs, shapes), failure)
 
 
@@ -119,7 +121,8 @@ def _shapes_of(
         name: [ANONYMOUS] * value.dim() if name in shapes or f"arr_{position}" in shapes else value.shape
         for position, (name, value) in enumerate(tensors.items())
     }
-    fixed = fix_shapes(declared, shapes)
+    named, defaults = (module.declared, module.defaults) if isinstance(module, Wrapper) else ({}, {})
+    fixed = fix_shapes({**declared, **named}, shapes, defaults)
     return [
         fixed.get(name, tuple(leaf.shape))
         for name, value in inputs

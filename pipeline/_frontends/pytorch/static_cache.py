@@ -1,8 +1,6 @@
 """A transformers model under `--context`, as modules that keep its `StaticCache` in buffers."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
-from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
 import torch
@@ -24,6 +22,7 @@ from pipeline._frontends.common.encoder_decoder import (
 from pipeline._frontends.common.shapes import Shapes
 from pipeline._frontends.pytorch.errors import reported_as
 from pipeline._frontends.pytorch.exporting import arguments_of
+from pipeline._frontends.pytorch.wrapper import Wrapper, taking
 from pipeline_errors import CompileError, ModelError, UsageError
 from pipeline_ir.sizes import most, span
 
@@ -135,18 +134,14 @@ class _State(nn.Module):  # type: ignore[misc]
         return Cache(layers)
 
 
-class CachingEncoder(nn.Module):  # type: ignore[misc]
+class CachingEncoder(Wrapper):
     def __init__(self, model: nn.Module, state: _State, names: Iterable[str]) -> None:
-        super().__init__()
-        self.model, self.past_key_values = model, state
-        # torch.export takes no ranges for `**inputs`, so the signature names each.
-        self.forward = partial(self._encode)
-        vars(self.forward)["__signature__"] = Signature(
-            [Parameter(name, Parameter.KEYWORD_ONLY) for name in names]
-        )
+        super().__init__(model)
+        self.past_key_values = state
+        self.forward = taking(names, self._encode)
 
     def _encode(self, **inputs: Tensor) -> None:
-        state, (encoded, _) = self.past_key_values, _first_step(self.model, inputs)
+        state, (encoded, _) = self.past_key_values, _first_step(self.wrapped, inputs)
         for name, x in encoded.items():
             buffer = getattr(state, name)
             missing = [size for axis in range(x.dim()) for size in (buffer.shape[axis] - x.shape[axis], 0)]
@@ -155,10 +150,10 @@ class CachingEncoder(nn.Module):  # type: ignore[misc]
         state.batch_size.fill_(encoded[_HIDDEN].shape[0])
 
 
-class CachedDecoder(nn.Module):  # type: ignore[misc]
+class CachedDecoder(Wrapper):
     def __init__(self, model: nn.Module, state: _State) -> None:
-        super().__init__()
-        self.model, self.past_key_values = model, state
+        super().__init__(model)
+        self.past_key_values = state
 
     def forward(self, input_ids: Tensor) -> Tensor:
         state, (batch, count) = self.past_key_values, input_ids.shape
@@ -169,7 +164,7 @@ class CachedDecoder(nn.Module):  # type: ignore[misc]
         cache.is_updated = dict.fromkeys(range(state.layers), True)
         mask = {MASK: getattr(state, MASK)[:batch]} if hasattr(state, MASK) else {}
         encoded = BaseModelOutput(getattr(state, _HIDDEN)[:batch])
-        outputs = self.model(
+        outputs = self.wrapped(
             decoder_input_ids=input_ids, encoder_outputs=encoded, cache=cache, use_cache=True, **mask
         )
         state.length.add_(count)
