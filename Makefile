@@ -74,6 +74,7 @@ test-c-runtime: .venv/.installed-dev driver c-tools
 
 # For example: make bench ARGS="linear --shape 64x4096x4096"
 bench: .venv/.installed-bench .tools/llama.cpp driver
+	.ci/apt-install mate-backgrounds pocketsphinx-testdata codec2-examples
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # For example: make bench-drivers ARGS="--device a750 --model Q4_K --opcodes"
@@ -113,7 +114,7 @@ c-tools:
 	@touch $@
 
 .venv/.installed-bench: .venv/.installed-dev
-	$(PIP) onnxruntime-ep-webgpu==0.4.0 ncnn==1.0.20261020
+	$(PIP) onnxruntime-ep-webgpu==0.4.0 ncnn==1.0.20261020 scikit-image==0.26.0
 	@touch $@
 
 .tools/oldest/.installed: PINS := $(shell sed -n '/^dependencies/,/^dev/p' pyproject.toml | grep -o '[a-z0-9_]*>=[0-9.]*' | tr '>' '=')

@@ -16,6 +16,7 @@ from benchmarks import (
     machine,
     models,
     overhead,
+    quantizers,
     ranges,
     speech,
     variants,
@@ -37,6 +38,7 @@ SECTIONS = (
     "indices",
     "overhead",
     "c",
+    "quantizers",
 )
 
 
@@ -68,6 +70,7 @@ def _parse_arguments() -> argparse.Namespace:
         help="of wall time; or CPU time, on a busy machine",
     )
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    quantizers.add_arguments(parser)
     arguments = parser.parse_args()
     for name in arguments.sections:
         if name not in SECTIONS:
@@ -96,6 +99,7 @@ def main() -> int:
         "indices": lambda: variants.indices(arguments.shape or variants.SMALL_SHAPES, settings),
         "overhead": lambda: overhead.run(settings),
         "c": c_runtime.run,
+        "quantizers": lambda: quantizers.run(arguments, settings),
     }
     heading = {"machine": machine.describe(device), "statistic": settings.statistic}
     print(f"{heading['machine']}. Statistic: {settings.statistic}.\n")

@@ -11,7 +11,7 @@ from pipeline._driver.targets import kernel_options
 from pipeline._runtime.measure import measure_ceilings
 from pipeline.runtime import Device, DeviceInfo
 
-_PEER_PACKAGES = ("onnxruntime", "onnxruntime-ep-webgpu", "ncnn", "ai-edge-litert")
+_PEER_PACKAGES = ("onnxruntime", "onnxruntime-ep-webgpu", "ncnn", "ai-edge-litert", "torchao")
 
 
 def describe(device: DeviceInfo) -> str:

@@ -9,26 +9,32 @@ from benchmarks.chart import draw
 from benchmarks.table import Table
 from pipeline._artifact.atomic import replacing
 
-_START, _END = "<!-- benchmarks.publish: start -->", "<!-- benchmarks.publish: end -->"
 _CHART = "linear.svg"
 
 
 def publish(results_path: Path, page: Path) -> None:
+    """The quantizers' table has a place of its own, so a run may hold it alone, or lack it."""
     results = json.loads(results_path.read_bytes())
     machine, statistic = results.pop("machine"), results.pop("statistic")
-    tables = [Table(**table) for table in results.values()]
-    if "linear" not in results or any(table.failed for table in tables):
+    tables = {name: Table(**table) for name, table in results.items()}
+    if ("linear" not in tables and set(tables) != {"quantizers"}) or any(t.failed for t in tables.values()):
         sys.exit(f"error: {results_path} lacks the linear benchmark, or holds a failed run")
-    parts = [
-        f"Measured on {machine}. Statistic: {statistic}.",
-        f"![The linear's speed beside its peers']({_CHART})",
-        *(table.markdown() for table in tables),
-    ]
-    before, rest = page.read_text("utf-8").split(_START)
-    text = "\n\n".join([before + _START, *parts, _END + rest.split(_END)[1]])
-    with replacing(page.with_name(_CHART)) as chart, replacing(page) as file:
-        ElementTree.ElementTree(draw(results["linear"]["rows"])).write(chart, "utf-8")
+    text, heading = page.read_text("utf-8"), f"Measured on {machine}. Statistic: {statistic}."
+    if quantizers := tables.pop("quantizers", None):
+        text = _between("benchmarks.publish quantizers", text, heading, quantizers.markdown())
+    if tables:
+        chart = f"![The linear's speed beside its peers']({_CHART})"
+        text = _between("benchmarks.publish", text, heading, chart, *map(Table.markdown, tables.values()))
+        with replacing(page.with_name(_CHART)) as file:
+            ElementTree.ElementTree(draw(tables["linear"].rows)).write(file, "utf-8")
+    with replacing(page) as file:
         file.write(text.encode())
+
+
+def _between(marker: str, text: str, *paragraphs: str) -> str:
+    start, end = f"<!-- {marker}: start -->", f"<!-- {marker}: end -->"
+    before, rest = text.split(start)
+    return "\n\n".join([before + start, *paragraphs, end + rest.split(end)[1]])
 
 
 if __name__ == "__main__":

@@ -81,6 +81,16 @@ def test_publishing_replaces_only_the_figures(tmp_path):
     assert ElementTree.parse(tmp_path / "linear.svg").getroot().tag.endswith("svg")
 
 
+def test_the_quantizers_table_is_published_alone(tmp_path):
+    page, results = tmp_path / "performance.md", tmp_path / "results.json"
+    page.write_bytes(original := (ROOT / "docs/performance.md").read_bytes())
+    table = {"title": "Errors", "rows": [{"model": "a napkin"}]}
+    results.write_text(json.dumps({"machine": "an abacus", "statistic": "median", "quantizers": table}))
+    publish(results, page)
+    figures, rest = page.read_bytes().split(b"\n## Quantizers")
+    assert original.startswith(figures) and b"a napkin" in rest
+
+
 @pytest.mark.parametrize(("bias", "right"), [(BIAS[:4], 1), (BIAS[1:5], 0)])
 def test_the_gpu_check_compares_with_the_expected_result(driver, bias, right):
     x, table = np.arange(4, dtype=np.int32), Table("Results")

@@ -21,16 +21,16 @@ def torchao(model, scheme):
     return model
 
 
-def pt2e(model, inputs):
-    """Static int8 activations, calibrated on `inputs`, and int8 weights per channel."""
+def pt2e(model, *samples):
+    """Static int8 activations, calibrated on `samples`, and int8 weights per channel."""
     config = xnnpack.get_symmetric_quantization_config(is_per_channel=True)
-    return _calibrate(model, inputs, xnnpack.XNNPACKQuantizer().set_global(config))
+    return _calibrate(model, samples, xnnpack.XNNPACKQuantizer().set_global(config))
 
 
-def pt2e_x86(model, inputs):
+def pt2e_x86(model, *samples):
     """The same, with unsigned activations."""
     config = x86.get_default_x86_inductor_quantization_config()
-    return _calibrate(model, inputs, x86.X86InductorQuantizer().set_global(config))
+    return _calibrate(model, samples, x86.X86InductorQuantizer().set_global(config))
 
 
 class _LinearsOnly(xnnpack.XNNPACKQuantizer):
@@ -43,12 +43,13 @@ class _LinearsOnly(xnnpack.XNNPACKQuantizer):
 
 def pt2e_dynamic_linears(model, inputs):
     config = xnnpack.get_symmetric_quantization_config(is_per_channel=True, is_dynamic=True)
-    return _calibrate(model, inputs, _LinearsOnly().set_global(config))
+    return _calibrate(model, [inputs], _LinearsOnly().set_global(config))
 
 
-def _calibrate(model, inputs, quantizer):
-    observed = prepare_pt2e(torch.export.export(model, inputs).module(), quantizer)
-    observed(*inputs)
+def _calibrate(model, samples, quantizer):
+    observed = prepare_pt2e(torch.export.export(model, samples[0]).module(), quantizer)
+    for inputs in samples:
+        observed(*inputs)
     converted = convert_pt2e(observed)
     assert any("dequantize" in str(node.target) for node in converted.graph.nodes)
     return converted
