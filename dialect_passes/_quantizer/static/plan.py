@@ -1,5 +1,6 @@
 """Decides all casts of a module while it still has its statistics, and what they change in the weights."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -8,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._quantizer.layers import Layer, Reader, find_layers
+from dialect_passes._quantizer.layers import Kind, Layer, Reader, find_layers
 from dialect_passes._quantizer.observed import input_moments, statistics_of
 from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._quantizer.static.casts import parameters_of, write_casts
@@ -24,6 +25,7 @@ from pipeline_ir.attributes.calibration import Moments, Statistics
 from pipeline_ir.dtypes import Array
 from pipeline_ir.quantization import Quantization
 from pipeline_ir.remembering import unchanging
+from pipeline_ir.values import shape_of
 
 # How much of the differences between channels the weights take over.
 _STRENGTHS = {Scheme.W8A8: 1.0, Scheme.W4A8: 0.6}
@@ -147,7 +149,9 @@ class StaticPlan:
 
     def _decide_group(self, group: Group, inputs: Sequence[Input]) -> None:
         strength = min((_STRENGTHS[self._schemes[found.layer]] for found in inputs), default=1)
-        chosen = choose_range(_merged(group, self._seen), self._importance(group, inputs), strength)
+        are_images = not inputs or any(found.reader.kind == Kind.CONVOLUTION for found in inputs)
+        seen = _merged(group, self._seen, are_images=are_images)
+        chosen = choose_range(seen, self._importance(group, inputs), strength)
         if isinstance(chosen, Declined):
             for reader in (found.reader for found in inputs):
                 self.declined[reader] = chosen
@@ -183,7 +187,8 @@ def _spread(numbers: Array, reader: Reader) -> Array:
     return numbers.astype(np.float32).reshape(reader.batches, 1, 1, reader.channels)
 
 
-def _merged(group: Group, statistics: Mapping[ir.Value, Statistics]) -> Seen:
+def _merged(group: Group, statistics: Mapping[ir.Value, Statistics], *, are_images: bool) -> Seen:
+    """The pixels of an image go together, so it counts as one observation."""
     least, most, squares, count = np.zeros((4, group.width))
     centres, counts = [np.zeros(0)], [np.zeros(0)]
     for value in group.values:
@@ -192,8 +197,9 @@ def _merged(group: Group, statistics: Mapping[ir.Value, Statistics]) -> Seen:
         most[channels] = np.maximum(most[channels], seen.most if group.places else seen.most.max())
         known = np.inf if seen.squares is None or not group.places else seen.squares
         squares[channels] = np.maximum(squares[channels], known)
-        elements = np.inf if seen.counts is None else seen.counts.sum() / len(seen.least)
-        count[channels] = np.maximum(count[channels], elements)
+        together = abs(math.prod(shape_of(value)[1:])) if are_images else 1
+        elements = np.inf if seen.counts is None else seen.counts.sum()
+        count[channels] = np.maximum(count[channels], max(elements / max(together, len(seen.least)), 1))
         if seen.centres is not None and seen.counts is not None:
             centres.append(seen.centres)
             counts.append(seen.counts)

@@ -25,7 +25,7 @@ class Seen:
 
     least: Array
     most: Array
-    # The root mean square, and how many elements were seen. Both are infinite where they are not known.
+    # The root mean square, and the number of independent observations. Both are infinite where they are not known.
     size: Array
     count: Array
     # Of all channels together. It may be empty.
@@ -91,7 +91,7 @@ def _by_channel(seen: Seen, importance: Array, low: float, high: float) -> Range
     least, most = np.minimum(seen.least, 0), np.maximum(seen.most, 0)
     # New inputs pass a channel's bounds, the more so the fewer were seen and the longer its tail is.
     tail = np.log2(np.clip((most - least) / np.maximum(8 * seen.size, 1e-30), 1, 8))
-    room = 1.1 + 4 / np.sqrt(seen.count) + 0.15 * tail
+    room = 1.15 + 6 / np.sqrt(seen.count) + tail / 4
     low, high = max(low, least.min()), min(high, most.max())
     needed = _fitted(np.maximum(least * room, low), np.minimum(most * room, high), importance)
     even = np.sqrt(_noise(needed, importance)) / importance
