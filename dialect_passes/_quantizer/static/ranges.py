@@ -25,7 +25,7 @@ class Seen:
 
     least: Array
     most: Array
-    # The root mean square, and the number of independent observations. Both are infinite where they are not known.
+    # The root mean square, and the number of independent observations. Both are infinite if unknown.
     size: Array
     count: Array
     # Of all channels together. It may be empty.
