@@ -47,7 +47,7 @@ def calibrated(source, data, example, **options):
     readers = [reader for layer in find_layers(module) for reader in layer.readers]
     inputs = [reader.op.operands[reader.activation] for reader in readers]
     samples = read_samples(data, module, compilation.options.progress)
-    calibrate(module, samples, compilation.runner, [(value, 1) for value in inputs])
+    calibrate(module, samples, compilation.runner, [(x, x.type.rank - 1) for x in inputs])
     verify_attributes(module)
     return {layer.name: layer for layer in find_layers(module)}
 
@@ -92,6 +92,7 @@ def branch(m, x):
     [
         pytest.param(branch, {}, id="a branch on a size"),
         pytest.param(lambda m, x: m.c(m.b(m.a(x)[x[..., 0] > 0])), {}, id="a measured size", marks=slow),
+        pytest.param(lambda m, x: m.c(m.b(x).scatter(2, x.argsort(2), m.a(x))), {}, id="scatter", marks=slow),
         pytest.param(attend, {}, id="attention", marks=slow),
         pytest.param(lambda m, x: m.c(m.b(m.a(x).cumsum(1))[:, -1]), {}, id="the last row", marks=slow),
         pytest.param(lambda m, x: m.c(torch.cat([m.a(x), m.b(x)], 1)).argmax(1), {}, id="cat", marks=slow),
@@ -105,6 +106,16 @@ def test_padding_never_counts(driver, forward, others):
     layers = calibrated(model, data, data[0], shapes=RANGES)
     for name, rows in inputs_in_torch(model, data).items():
         check(layers[name], rows)
+
+
+@slow
+def test_padding_that_the_analysis_misses_still_does_not_count(driver, monkeypatch):
+    monkeypatch.setattr(observing, "with_extents_found", lambda _, probes, __: probes)
+    model, data = Three(lambda m, x: m.b(m.a(x))), batches((9,), (2,))
+    moments = input_moments(calibrated(model, data, data[0], shapes=[{"x": [(1, 16), 8]}])["b"])
+    rows = inputs_in_torch(model, data)["b"]
+    assert moments.count == 11
+    np.testing.assert_allclose(moments.mean, rows.mean(0), atol=1e-5)
 
 
 class Stateful(Three):

@@ -26,6 +26,8 @@ from pipeline_ir.values import shape_of
 
 # Tensors, each with the axis of its channels if those are to be told apart.
 _Ranged = Sequence[tuple[ir.Value, int | None]]
+# A tally makes wider copies of what it is given.
+_ELEMENTS_AT_ONCE = 1 << 22
 
 
 @dataclass
@@ -114,8 +116,14 @@ def _add(observation: Observation, position: int, value: ir.Value, record: _Watc
             f"{observation.sample.name}: the float model's results are not finite. "
             f"{'NaN' if np.isnan(array).any() else 'Infinity'} first shows {place}"
         )
+    # Positions along a range of sizes are no channels.
+    partial = {axis for axis, size in enumerate(shape_of(value)) if array.shape[axis] != size}
+    if record.ranges and partial.intersection(record.ranges.axes):
+        record.ranges = None
+    record.moments = {axes: kept for axes, kept in record.moments.items() if partial.isdisjoint(axes)}
     for tally in record.tallies:
-        tally.add(as_rows(array, tally.axes), is_finite)
+        for rows in np.array_split(as_rows(array, tally.axes), -(-array.size // _ELEMENTS_AT_ONCE)):
+            tally.add(rows, is_finite)
 
 
 def _write(value: ir.Value, record: _Watched) -> None:

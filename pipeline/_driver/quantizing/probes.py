@@ -1,19 +1,21 @@
 """Copies of a module whose entry points also return chosen values, without their padding."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import NamedTuple
 
 from torch_mlir import ir
 
 from pipeline._frontends.common.ranged_entry import shape_attributes
-from pipeline._tensor_ops.relayout import packed, resized_flat, with_extents
+from pipeline._tensor_ops.relayout import masked, packed, resized_flat, with_extents
 from pipeline._tensor_ops.tensor import Tensor
-from pipeline_ir import build, ranges, signature, sizes
-from pipeline_ir.attributes import BRANCH, NAME, SPECIALIZES
+from pipeline_ir import build, ranges, signature, sizes, tensors
+from pipeline_ir.attributes import BRANCH, NAME, SHAPE, SPECIALIZES
 from pipeline_ir.attributes.records import Box
-from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.editing import before, clone_module
+from pipeline_ir.dtypes import dtype_of, is_float
+from pipeline_ir.editing import before, clone_module, retype
 from pipeline_ir.measured import read_from_ops
 from pipeline_ir.sizes import Dim, Extent, Symbol
 from pipeline_ir.traversal import (
@@ -24,7 +26,7 @@ from pipeline_ir.traversal import (
     terminator,
     top_level_ops,
 )
-from pipeline_ir.values import shape_of, type_of
+from pipeline_ir.values import shape_of, size_of, type_of
 
 
 class Probe(NamedTuple):
@@ -112,8 +114,22 @@ def with_probes(module: ir.Module, probes: Mapping[int, Probe]) -> ir.Module:
                     if probe.entry == entry
                 ]
             signature.add_results(function, results)
+            _fill_padding(function)
             read_from_ops(function)
     return copy
+
+
+def _fill_padding(function: ir.Operation) -> None:
+    """A box may be too large, as behind an opaque op. It then shows NaN, and not what some memory held."""
+    for argument, port in zip(arguments_of(function), signature.argument_attributes(function), strict=True):
+        if shape := SHAPE.get(port, ranges.symbols_in(function)):
+            retype(argument, argument.type, partial(_with_filler, math.prod(shape)))
+
+
+def _with_filler(count: Dim, argument: ir.Value, type_: ir.Type) -> ir.Value:
+    element, size = type_of(argument), size_of(argument)
+    flat = Tensor(tensors.reshape(argument, [size]), dtype_of(element), [Extent.of([(size, count)])])
+    return tensors.reshape(masked(flat, math.nan if is_float(element) else 0).padded, type_.shape)
 
 
 def _result(

@@ -33,8 +33,6 @@ class RangeTally:
         self._nonfinite = False
 
     def add(self, rows: Array, is_finite: bool) -> None:
-        if rows.shape[1] != len(self._counts):
-            return
         kept = True if is_finite else np.isfinite(rows)
         self._nonfinite |= not is_finite
         self._least = np.minimum(self._least, rows.min(0, initial=np.inf, where=kept))
@@ -78,8 +76,6 @@ class MomentTally:
         self._waiting: list[Array] = []
 
     def add(self, rows: Array, is_finite: bool) -> None:
-        if rows.shape[1] != len(self._sums):
-            return
         self._waiting.append(rows if is_finite else rows[np.isfinite(rows).all(1)])
         self._count += len(self._waiting[-1])
         if self._count - self._added >= _FEWEST_ROWS:

@@ -9,6 +9,7 @@ from pipeline_ir.remembering import unchanging
 from pipeline_ir.traversal import functions_by_name
 from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.definition import module_pass
+from pipeline_kernels._passes.common.scatters import note_valid_updates
 from pipeline_kernels._passes.fuse.concats import place_concats, split_long_concats
 from pipeline_kernels._passes.fuse.custom_ops import store_custom_tensors
 from pipeline_kernels._passes.fuse.groups import Graph, Group, grow_groups
@@ -16,7 +17,7 @@ from pipeline_kernels._passes.fuse.merging import merge_groups
 from pipeline_kernels._passes.fuse.outline import outline
 from pipeline_kernels._passes.fuse.producers import fuse_producers
 from pipeline_kernels._passes.fuse.prologues import join_row_readers, join_thin_linears
-from pipeline_kernels._passes.fuse.updates import note_valid_updates, separate_storage
+from pipeline_kernels._passes.fuse.updates import separate_storage
 
 
 @module_pass(

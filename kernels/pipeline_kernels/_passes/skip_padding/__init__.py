@@ -13,6 +13,7 @@ from torch_mlir import ir
 from pipeline_ir import ranges, signature
 from pipeline_ir.attributes import EXTENTS, MEASURES, NAME, SIZES
 from pipeline_ir.attributes.records import Box
+from pipeline_ir.control import graphs
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.sizes import Extent, Symbol, Symbols, symbols_of, upper_bound
 from pipeline_ir.traversal import arguments_of, functions_by_name, returned_values, top_level_ops
@@ -25,6 +26,7 @@ from pipeline_kernels._options import KernelOptions
 from pipeline_kernels._passes.common.calls import Callees, add_operands, callees
 from pipeline_kernels._passes.common.definition import module_pass
 from pipeline_kernels._passes.common.identical import copy_attributes, identity
+from pipeline_kernels._passes.common.scatters import note_valid_updates
 from pipeline_kernels._passes.skip_padding.reads import reads
 
 _Demand = dict[ir.Value, Box]
@@ -48,6 +50,9 @@ def skip_padding(module: ir.Module, options: KernelOptions) -> None:
 def needed_extents(module: ir.Module, names: Container[str]) -> dict[str, Box]:
     """For each result with one of these names, the elements that the other results need. In normal form."""
     callee_of, found = callees(functions_by_name(module)), {}
+    with module.context:
+        for function in graphs(module):
+            note_valid_updates(function)
     with module.context, unchanging():
         for entry, symbols in ranged_bodies(module):
             pairs = list(zip(returned_values(entry), signature.result_attributes(entry), strict=True))
