@@ -10,7 +10,8 @@ from pipeline_ir.attributes import NAME
 
 # What exporters call a constant that has lost its name, such as `onnx::MatMul_123` or `arith.constant4`.
 _GENERATED = re.compile(
-    r"\w+::\w+|(_?val|_v|const\w*|initializer|lifted_tensor|arith\.constant|tfl\.pseudo_\w*const|)_?\d*", re.I
+    r"\w+::\w+|(_?val|_v|tensor|const\w*|initializer|lifted_tensor|arith\.constant|tfl\.pseudo_\w*const|)_?\d*",
+    re.I,
 )
 # What PyTorch adds to a module's path, also under a weight norm or pruning.
 _PARAMETER = re.compile(r"(?<=.)\.(parametrizations\.weight\.original\d*|weight(_v|_orig)?)$")

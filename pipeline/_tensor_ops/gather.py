@@ -85,7 +85,7 @@ def take_known(x: Tensor, indices: Array | int, axis: int) -> Tensor:
         return indexed(x, {axis: constant(indices)})
     indices = known_indices(indices, size)
     if x.known is not None and not x.is_ranged:
-        return constant(np.take(x.known, indices, axis), x.dtype)
+        return x.folded(np.take(x.known, indices, axis))
     flat, first = indices.ravel(), int(indices.flat[0])
     if np.array_equal(flat, np.arange(first, first + flat.size)):
         return reshape(narrowed(x, axis, first, flat.size), shape)

@@ -6,7 +6,7 @@ import functools
 import math
 from collections.abc import Sequence
 from itertools import zip_longest
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import numpy.typing as npt
@@ -37,6 +37,9 @@ class Tensor:
     `shape` has the true sizes. Where some have ranges, the value is `padded` to their upper bounds, and
     `extents` says which of its elements are valid. Only `elementwise` ops take the `?` of an MLIR file.
     """
+
+    # The model's own name for a constant. It becomes the constant's location.
+    name = ""
 
     def __init__(
         self, source: ir.Value | Array, dtype: npt.DTypeLike, axes: Sequence[Axis] | None = None
@@ -100,7 +103,7 @@ class Tensor:
             # Its sizes may be measured in this very loop, and its next user may be outside.
             with outside_bodies():
                 return self._build(self.known)
-        with outside_regions():
+        with outside_regions(), ir.Location.name(self.name) if self.name else ir.Location.current:
             self._value = self._build(self.known)
         return self._value
 
@@ -111,6 +114,14 @@ class Tensor:
     def alike(self, value: ir.Value, dtype: npt.DTypeLike | None = None) -> Tensor:
         """Another value, with the same extents."""
         return Tensor(value, self.dtype if dtype is None else dtype, self.extents)
+
+    def named(self, name: str) -> Self:
+        self.name = name
+        return self
+
+    def folded(self, array: Array) -> Tensor:
+        """What a move makes of a constant, under the same name."""
+        return constant(array, self.dtype).named(self.name)
 
     def viewed(self, dtype: npt.DTypeLike) -> Tensor:
         """The same integers, with or without a sign. A constant stays one."""

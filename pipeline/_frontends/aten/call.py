@@ -74,7 +74,7 @@ class Weight(Tensor):
 def as_constant(argument: Any) -> Tensor:
     """A number or a weight as a tensor whose `array` is known. Any other tensor stays as it is."""
     if isinstance(argument, Weight):
-        return constant(argument.read())
+        return constant(argument.read()).named(argument.name)
     return argument if isinstance(argument, Tensor) else constant(argument)
 
 

@@ -127,7 +127,7 @@ class Walker:
                 raise MalformedError(
                     f"'{graph.tensors.name(index)}' is read before anything gives it a value"
                 )
-            values[index] = constant(array)
+            values[index] = constant(array).named(graph.tensors.name(index))
         if (value := values[index]) is None:
             raise UnknownValueError
         return value

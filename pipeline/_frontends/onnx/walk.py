@@ -104,7 +104,10 @@ class Walker:
     ) -> list[Value]:
         if graph.sparse_initializer:
             raise CompileError("sparse initializers are not supported")
-        weights = {tensor.name: constant(self._model.read_tensor(tensor)) for tensor in graph.initializer}
+        weights = {
+            tensor.name: constant(self._model.read_tensor(tensor)).named(tensor.name)
+            for tensor in graph.initializer
+        }
         values = outer.values.new_child({**weights, **inputs})
         declared = ChainMap(_types_in(*graph.value_info, *graph.input, *graph.output), outer.declared)
         scope = replace(outer, values=values, declared=declared, is_trial=outer.is_trial or is_trial)

@@ -112,7 +112,7 @@ def _weight(name: str, tensor: torch.Tensor, decoders: Decoders) -> Tensor | Com
             return Complex(constant(array.real), constant(array.imag))
         if array.size <= 1:
             return constant(array)
-        return Weight(make_constant(array), array.dtype, lambda: array)
+        return Weight(make_constant(array), array.dtype, lambda: array).named(name)
 
 
 def _state_attributes(name: str, value: torch.Tensor) -> Attributes:

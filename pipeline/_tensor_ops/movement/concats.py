@@ -9,7 +9,7 @@ from pipeline._tensor_ops.movement.reshapes import replace_axis, reshape
 from pipeline._tensor_ops.movement.slices import ReadAlong, tabulate_along
 from pipeline._tensor_ops.relayout import resized, with_extents
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.tensor import Tensor, constant
+from pipeline._tensor_ops.tensor import Tensor
 from pipeline_errors import ModelError
 from pipeline_ir import tensors
 from pipeline_ir.sizes import Axis, is_ranged, padded_shape
@@ -28,7 +28,7 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         return first
     arrays = [part.known for part in parts if part.known is not None and not part.is_ranged]
     if len(arrays) == len(parts):
-        return constant(np.concatenate(arrays, axis), first.dtype)
+        return first.folded(np.concatenate(arrays, axis))
     length = sum(part.shape[axis] for part in parts)
 
     def element(position: Scalar, read: ReadAlong) -> Scalar:

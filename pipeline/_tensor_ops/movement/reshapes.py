@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pipeline._tensor_ops.conditions import require_equal_products
 from pipeline._tensor_ops.loops import elementwise
 from pipeline._tensor_ops.relayout import reshaped
-from pipeline._tensor_ops.tensor import Shape, Tensor, constant, full
+from pipeline._tensor_ops.tensor import Shape, Tensor, full
 from pipeline_errors import ModelError
 from pipeline_ir import tensors
 from pipeline_ir.sizes import is_ranged
@@ -24,7 +24,7 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     if is_ranged(x.shape, target):
         return reshaped(x, target)
     if x.known is not None:
-        return constant(x.known.reshape(target), x.dtype)
+        return x.folded(x.known.reshape(target))
     return Tensor(tensors.reshape(x.value, target), x.dtype)
 
 
@@ -43,7 +43,7 @@ def transpose(x: Tensor, permutation: Sequence[int]) -> Tensor:
     if list(permutation) == sorted(permutation):
         return x
     if x.known is not None and not x.is_ranged:
-        return constant(x.known.transpose(permutation), x.dtype)
+        return x.folded(x.known.transpose(permutation))
     return Tensor(
         tensors.transpose(x.padded, permutation), x.dtype, [x.extents[axis] for axis in permutation]
     )

@@ -9,7 +9,7 @@ from pipeline._tensor_ops.loops import tabulate
 from pipeline._tensor_ops.movement.reshapes import replace_axis
 from pipeline._tensor_ops.relayout import compact, resized
 from pipeline._tensor_ops.scalar import Scalar
-from pipeline._tensor_ops.tensor import Tensor, constant, full
+from pipeline._tensor_ops.tensor import Tensor, full
 from pipeline_ir import tensors
 from pipeline_ir.sizes import Axis, is_ranged, least, maximum, minimum, most, padded_shape, span, symbols_of
 
@@ -105,7 +105,7 @@ def strided(x: Tensor, strides: Mapping[int, Stride]) -> Tensor:
         return full([stride.length if most(stride.length) else 0 for stride in every], 0, x.dtype)
     if x.known is not None and not is_ranged(x.shape, *every):
         rest = x.known[tuple(slice(stride.start, None, stride.step) for stride in every)]
-        return constant(rest[tuple(slice(stride.length) for stride in every)], x.dtype)
+        return x.folded(rest[tuple(slice(stride.length) for stride in every)])
     # Copies come first. Of a view with a range, they would have to check that index too.
     views = {}
     for axis, stride in strides.items():
@@ -138,7 +138,8 @@ def _view(x: Tensor, strides: Mapping[int, Stride]) -> Tensor:
     for axis, (start, length, step) in strides.items():
         axes[axis], positions[axis] = length, positions[axis][start::step][: most(length)]
     if x.array is not None and tuple(map(len, positions)) == padded_shape(axes):
-        return Tensor(x.array[tuple(slice(r.start, r.stop, r.step) for r in positions)], x.dtype, axes)
+        part = x.array[tuple(slice(r.start, r.stop, r.step) for r in positions)]
+        return Tensor(part, x.dtype, axes).named(x.name)
     return Tensor(resized(tensors.take_ranges(x.padded, positions), padded_shape(axes)), x.dtype, axes)
 
 

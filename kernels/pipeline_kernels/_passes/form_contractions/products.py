@@ -16,7 +16,7 @@ from pipeline_ir.remembering import lazy
 from pipeline_ir.sizes import Extent
 from pipeline_ir.values import is_tensor, shape_of, size_of, type_of
 from pipeline_kernels._analysis.extents import flattened
-from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, unflatten, variable, variables
+from pipeline_kernels._analysis.index import ZERO, Atom, Index, Point, flatten, unflatten, variable, variables
 from pipeline_kernels._analysis.masks import box_within, unmasked
 from pipeline_kernels._analysis.ops import Generic
 from pipeline_kernels._analysis.terms import Term
@@ -113,7 +113,8 @@ class Product:
     depth_extent: Extent
 
     @staticmethod
-    def match(op: ir.Operation, constants: set[ir.Value]) -> Product | None:
+    def match(op: ir.Operation, constants: set[ir.Value], split: Sequence[int] = ()) -> Product | None:
+        """`split` is a finer shape of the result, along which to loop."""
         generic = Generic.of(op)
         if (
             generic is None
@@ -122,8 +123,9 @@ class Product:
             or not math.prod(generic.loop_sizes)
         ):
             return None
-        result, point = op.result, variables("out", shape_of(op.result))
-        reduction = Term(result, point).reduction("in")
+        result, point = op.result, variables("out", split or shape_of(op.result))
+        at = unflatten(flatten(point, split), shape_of(result)) if split else point
+        reduction = Term(result, at).reduction("in")
         if reduction is None or reduction.combiner not in _MULTIPLY or result in constants:
             return None
         step, limits = unmasked(reduction.step, lambda filler: filler == 0)
@@ -135,6 +137,8 @@ class Product:
         )
         moving = [index for index in point if index.atom]
         batch = [x for x in moving if x.atom in left.variables and x.atom in right.variables]
+        if right.is_constant and not split and (finer := _split_batch(point, batch, right)):
+            return Product.match(op, constants, finer)
         columns = [x for x in moving if x.atom in right.variables and x not in batch]
         rows = [x for x in moving if x not in batch and x not in columns]
         is_written_so = step.op in generic.body_ops
@@ -146,7 +150,7 @@ class Product:
             x.substitute({loop: ZERO for loop in moving if loop.atom not in x.variables})
             for x in (left, right)
         )
-        depth, run = _order_depth([x for x in reduction.variables if x.atom], left, moving)
+        depth, run = _order_depth([x for x in reduction.variables if x.atom], left, rows)
         axes = (
             Axis(name, tuple(loops))
             for name, loops in zip("bmnk", (batch, rows, columns, depth), strict=True)
@@ -158,6 +162,21 @@ class Product:
             # Packed weights are never masked, so these are read like any other tensor.
             right, run = replace(right, is_constant=False), depth_extent.padded
         return Product(result, point, reduction.start, left, right, *axes, run=run, depth_extent=depth_extent)  # type: ignore[arg-type, misc]
+
+
+def _split_batch(point: Point, batch: Sequence[Index], weights: Factor) -> list[int]:
+    """The result's shape, with a batch cut in two where quantized weights repeat along it. Else empty.
+
+    `x[B, H, m, k] @ w[H, k, n]` has a batch of `B * H`. With `B` among the rows, `w` is stored only once.
+    """
+    codes = weights.quantized and weights.quantized.codes.term.element
+    atoms = [atom for index in (codes.point if codes else ()) for atom, _ in index.terms]
+    for atom in atoms:
+        if atom.of in batch and sum(atom.of == other.of for other in atoms) == 1:
+            sizes, axis = [loop.high + 1 for loop in point], point.index(atom.of)
+            if sizes[axis] % atom.divisor == 0:
+                return [*sizes[:axis], sizes[axis] // atom.divisor, atom.divisor, *sizes[axis + 1 :]]
+    return []
 
 
 def _order_depth(loops: Sequence[Index], left: Factor, outer: Sequence[Index]) -> tuple[list[Index], int]:

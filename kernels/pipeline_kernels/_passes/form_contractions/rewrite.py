@@ -97,7 +97,9 @@ class _Rewrite:
             return build.convert(value, element)
 
         terms = [total, *corrections, *epilogue.scales, *starts]
-        return materialize(terms, product.point, shape_of(product.result), element, formula)
+        shape = tuple(loop.high + 1 for loop in product.point)
+        result = materialize(terms, product.point, shape, element, formula)
+        return tensors.reshape(result, shape_of(product.result))
 
     def _group_run(self) -> int | None:
         """The length of a group, if a sum in integers has to be scaled for each."""
