@@ -31,9 +31,12 @@ from dialect_passes._patterns.slice_of_cat import SLICE_OF_CAT
 from dialect_passes._patterns.slice_of_pad import SLICE_OF_PAD
 from dialect_passes._patterns.split_cat import SPLIT_CAT
 from dialect_passes._patterns.tabulate import TABULATE
+from dialect_passes._quantizer.apply import PASS_NAME, quantize_model
+from dialect_passes._quantizer.recipe import Recipe
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Pattern, Remark
 from dialect_passes._rewriting.settle import settle
+from pipeline_errors import UsageError
 from pipeline_ir.foreign import own_operation
 
 
@@ -115,6 +118,31 @@ class IntegerOps(Pass):
 
 
 @dataclass(frozen=True)
+class QuantizeModel(Pass):
+    """Quantize the layers of a float model. This changes results."""
+
+    name = PASS_NAME
+    scheme: str = "int8"
+    # Layers with a scheme of their own, as in `head:float,encoder.*:int8`.
+    layers: str = ""
+
+    def __post_init__(self) -> None:
+        _ = self.recipe
+
+    @property
+    def recipe(self) -> Recipe:
+        pairs = [entry.rpartition(":") for entry in self.layers.split(",") if entry]
+        if wrong := [scheme for name, _, scheme in pairs if not name]:
+            raise UsageError(f"layers takes a name and a scheme, as in head:float, and not '{wrong[0]}'")
+        return Recipe(self.scheme, {name: scheme for name, _, scheme in pairs})
+
+    def run(self, module: ir.Module | ir.Operation) -> list[Remark]:
+        remarks: list[Remark] = []
+        quantize_model(own_operation(module), self.recipe, remarks)
+        return remarks
+
+
+@dataclass(frozen=True)
 class LowerQuant(Pass):
     """Turn quant ops into exact arithmetic, and quant types into their storage types."""
 
@@ -164,6 +192,7 @@ PASSES: Mapping[str, type[Pass]] = MappingProxyType(
             *DEFAULT_PASSES,
             RemoveFakeQuant(),
             IntegerOps(),
+            QuantizeModel(),
             Optimize(),
             LowerQuant(),
             ExpandScatter(),

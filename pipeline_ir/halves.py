@@ -8,6 +8,7 @@ from torch_mlir import ir
 from pipeline_ir.attributes import F16
 
 LARGEST_HALF = float(np.finfo(np.float16).max)
+SMALLEST_NORMAL_HALF = float(np.finfo(np.float16).smallest_normal)
 
 
 class Halves(StrEnum):

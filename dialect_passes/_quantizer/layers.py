@@ -10,10 +10,10 @@ from torch_mlir import ir
 
 from dialect_passes._moves import move_from
 from dialect_passes._moves.origins import HORIZON
-from dialect_passes._quantizer.names import Namer
+from dialect_passes._quantizer.names import Namer, own_name
 from dialect_passes._quantizer.readers import Kind, Reader, find_readers
 from dialect_passes._quantizer.sources import Source, find_sources
-from pipeline_ir.attributes import EXACT, KEPT
+from pipeline_ir.attributes import EXACT, KEPT, NAME
 from pipeline_ir.control import graph_ops
 from pipeline_ir.dtypes import Array, bit_width, is_float
 from pipeline_ir.evaluator import Evaluator
@@ -23,7 +23,7 @@ from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import users
 from pipeline_ir.values import size_of, type_of
 
-__all__ = ["Kind", "Layer", "LeftAlone", "Reader", "find_layers", "survey"]
+__all__ = ["Kind", "Layer", "LeftAlone", "Reader", "find_layers", "state_names", "survey"]
 
 ALREADY_QUANTIZED = "its weights are already quantized"
 # Added to attention's scores, numbers as low as these hide a key. Some embeddings reach a few hundred.
@@ -106,6 +106,14 @@ def survey(module: ir.Module | ir.Operation) -> tuple[list[Layer], list[LeftAlon
                 layers.append(Layer(names.name(reader, constant), weights, [reader], source.main, bits))
                 candidates.append(layers[-1])
     return layers, others
+
+
+def state_names(module: ir.Module) -> None:
+    """Puts the layers' names into attributes, since printed IR has no locations."""
+    with module.context, unchanging():
+        for reader, source in list(_readers(module.operation)):
+            if source.constants and not source.has_codes and (name := own_name(reader, source.main)):
+                NAME.set(source.main.owner.operation, name)
 
 
 def _readers(root: ir.Operation) -> Iterator[tuple[Reader, Source]]:

@@ -8,6 +8,7 @@ from typing import Any
 from torch_mlir import ir
 
 from dialect_passes import forget_calibration
+from dialect_passes import state_names
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.collector import collecting_rarely
@@ -84,6 +85,8 @@ class Compilation(Unit):
         module = self.advance(last)
         if stages_through(last)[-1].number < self._done:
             raise UsageError(f"this IR is already past {last}: it was printed after {self.last_pass}")
+        if not self.last_pass:
+            state_names(module)
         return for_other_toolchains(module) if last == "linalg" else module
 
     def artifact(self) -> Artifact:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from torch_mlir import ir
 
-from dialect_passes import DEFAULT_PASSES, Pass, Recipe, Scheme
+from dialect_passes import DEFAULT_PASSES, Pass, QuantizeModel, Recipe, Scheme
 from pipeline._driver.recipes import as_recipe
 from pipeline._runtime.device_info import DeviceInfo
 from pipeline_errors import UsageError
@@ -78,6 +78,8 @@ class Options:
                 raise UsageError(f"{subject} must be from 1 to {_LARGEST_BOUND:,}, not {bound!r}")
         if self.precision not in (None, *(precisions := get_args(Precision))):
             raise UsageError(f"the precision must be one of {', '.join(precisions)}, not {self.precision!r}")
+        if any(isinstance(rewrite, QuantizeModel) for rewrite in self.passes):
+            raise UsageError("quantize-model comes before the rewrites. Ask for it with --quantize SCHEME")
         if self.context is not None and not (
             type(self.context) is int and 0 < self.context <= _LONGEST_CONTEXT
         ):

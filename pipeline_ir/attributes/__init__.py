@@ -297,6 +297,12 @@ NO_CSE = Attribute(
     "Until fusion, a number that tells an op from its equals, so that it keeps its own readers.",
     forms.COUNT,
 )
+NO_SUBNORMALS = Attribute(
+    "pipeline.no_subnormals",
+    _GENERIC,
+    "Its first operand holds f16 weights of which none is subnormal, so any device's conversion is exact.",
+    forms.FLAG,
+)
 SPLIT_HALVES = Attribute(
     "pipeline.split_halves",
     _GENERIC,

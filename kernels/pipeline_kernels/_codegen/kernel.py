@@ -9,7 +9,7 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.attributes import CHECKS
+from pipeline_ir.attributes import NO_SUBNORMALS, CHECKS
 from pipeline_ir.attributes.records import Placement
 from pipeline_ir.halves import Halves
 from pipeline_ir.ranges import sizes_position
@@ -307,10 +307,12 @@ def buffer_argument(
 
 
 def _flushable(function: ir.Operation) -> list[ir.Value]:
-    """Attention's f16 operands, where a front end has found that they fit and are far from subnormal."""
+    """Weights without subnormals, and attention's f16 operands where a front end has found that they fit."""
+    weights = [op.operands[0] for op in top_level_ops(function) if NO_SUBNORMALS.is_on(op)]
     attention = Attention.find(function)
     fits = attention and attention.scores.halves == Halves.FIT
-    return [value for value in body_of(function).arguments if fits and type_of(value) == "f16"]
+    halves = (value for value in body_of(function).arguments if type_of(value) == "f16")
+    return [value for value in halves if fits or value in weights]
 
 
 def _fold(workgroups: int, limits: Sequence[int]) -> tuple[int, int, int]:

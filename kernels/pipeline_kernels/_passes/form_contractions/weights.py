@@ -12,7 +12,7 @@ import numpy as np
 from torch_mlir import ir
 
 from pipeline_ir import build
-from pipeline_ir.attributes import STORED
+from pipeline_ir.attributes import NO_SUBNORMALS, STORED
 from pipeline_ir.constants import make_constant, read_constant
 from pipeline_ir.dequantized import Dequantized, Number
 from pipeline_ir.dtypes import Array, is_float, type_name
@@ -159,7 +159,14 @@ def decoded(weights: PackedWeights, space: Point, shape: tuple[int, ...], elemen
     value = materialize(terms, space, shape, element, partial(form.weight, partial(apply_index, k, space)))
     if form.planes:
         STORED.set(value.owner.operation, form.code)
+    if form.code == "f16" and not _has_subnormals(weights.arrays[0]):
+        NO_SUBNORMALS.set(value.owner.operation, True)
     return value
+
+
+def _has_subnormals(halves: Array) -> bool:
+    """Less one, their magnitudes are the lowest codes, and zero wraps around."""
+    return bool(((halves.view(np.uint16) & 0x7FFF) - np.uint16(1) < 0x3FF).any())
 
 
 def may_take_planes(shape: tuple[int, ...]) -> bool:
