@@ -15,15 +15,16 @@ from dialect_passes._passes import (
     IntegerOps,
     LowerQuant,
     Optimize,
+    QuantizeModel,
     RaiseQuant,
     RemoveFakeQuant,
     SinkDequantize,
     SplitQuantizedCat,
 )
 from dialect_passes._patterns.declare_move import only_moves
-from dialect_passes._quantizer.apply import quantize_model
+from dialect_passes._quantizer.apply import quantize_model, store_halves
 from dialect_passes._quantizer.footprint import stored_bytes
-from dialect_passes._quantizer.layers import Layer, find_layers
+from dialect_passes._quantizer.layers import Layer, find_layers, state_names
 from dialect_passes._quantizer.observed import forget_calibration, set_statistics
 from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._quantizer.switches import add_switches
@@ -59,6 +60,7 @@ __all__ = [
     "PatternPass",
     "Quantization",
     "Quantize",
+    "QuantizeModel",
     "QuantizedOperand",
     "RaiseQuant",
     "Recipe",
@@ -89,5 +91,7 @@ __all__ = [
     "quantize_model",
     "read_constant",
     "set_statistics",
+    "state_names",
+    "store_halves",
     "stored_bytes",
 ]

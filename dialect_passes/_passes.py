@@ -32,6 +32,7 @@ from dialect_passes._patterns.slice_of_pad import SLICE_OF_PAD
 from dialect_passes._patterns.split_cat import SPLIT_CAT
 from dialect_passes._patterns.tabulate import TABULATE
 from dialect_passes._quantizer.apply import PASS_NAME, quantize_model
+from dialect_passes._quantizer.observed import forget_calibration
 from dialect_passes._quantizer.recipe import Recipe
 from dialect_passes._rewriting.passes import Pass
 from dialect_passes._rewriting.pattern import Pattern, Remark
@@ -139,6 +140,7 @@ class QuantizeModel(Pass):
     def run(self, module: ir.Module | ir.Operation) -> list[Remark]:
         remarks: list[Remark] = []
         quantize_model(own_operation(module), self.recipe, remarks)
+        forget_calibration(module)
         return remarks
 
 

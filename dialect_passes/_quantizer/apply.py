@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from torch_mlir import ir
 
-from dialect_passes._quantizer.halves import round_to_halves
-from dialect_passes._quantizer.layers import Layer, survey
+from dialect_passes._quantizer.halves import round_to_halves, why_not_halves
+from dialect_passes._quantizer.layers import Layer, find_layers, survey
 from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._quantizer.rounding import round_weights
 from dialect_passes._quantizer.static.plan import StaticPlan
@@ -13,7 +13,7 @@ from dialect_passes._quantizer.storing import erase_floats, store_weights
 from dialect_passes._rewriting.pattern import Remark
 from pipeline_ir.progress import counted
 
-NAME = "quantize-model"
+PASS_NAME = "quantize-model"
 
 
 def quantize_model(
@@ -27,9 +27,18 @@ def quantize_model(
     for layer in layers:
         schemes[layer], reason = _choose(layer, recipe)
         remarks.append(_remark(layer, schemes[layer], reason))
-    remarks += [Remark(NAME, "no-layer", False, f"{x.name} stays: {x.reason}", x.location) for x in others]
+    for other in others:
+        message = f"{other.name} is left alone: {other.reason}"
+        remarks.append(Remark(PASS_NAME, "constant", False, message, other.location))
     write_schemes(module, schemes)
     return replace(recipe, layers={layer.name: scheme for layer, scheme in schemes.items()})
+
+
+def store_halves(module: ir.Module) -> list[Remark]:
+    """Stores in f16 the weights that are still in f32, where that pays. Each such layer gets a remark."""
+    layers = [layer for layer in find_layers(module) if not why_not_halves(layer)]
+    write_schemes(module, dict.fromkeys(layers, Scheme.F16))
+    return [_remark(layer, Scheme.F16, "the precision allows it") for layer in layers]
 
 
 def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]) -> None:
@@ -50,11 +59,13 @@ def _choose(layer: Layer, recipe: Recipe) -> tuple[Scheme, str]:
     """With the reason, if it is not the recipe's own scheme."""
     if layer.name in recipe.layers:
         return recipe.layers[layer.name], "the recipe says so"
+    if recipe.scheme == Scheme.F16 and (reason := why_not_halves(layer)):
+        return Scheme.FLOAT, reason
     return recipe.scheme, ""
 
 
 def _remark(layer: Layer, scheme: Scheme, reason: str) -> Remark:
-    is_changed = scheme != Scheme.FLOAT
+    is_changed = bool(scheme.weight_bits) or (scheme == Scheme.F16 and layer.source_bits > 16)
     outcome = f"becomes {scheme}" if is_changed else "stays in floats"
     message = "{} ({} x {}) ".format(layer.name, *layer.shape) + outcome + (f": {reason}" if reason else "")
-    return Remark(NAME, layer.kind.value, is_changed, message, layer.location)
+    return Remark(PASS_NAME, layer.kind.value, is_changed, message, layer.location)

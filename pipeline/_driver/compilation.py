@@ -7,8 +7,7 @@ from typing import Any
 
 from torch_mlir import ir
 
-from dialect_passes import forget_calibration
-from dialect_passes import state_names
+from dialect_passes import forget_calibration, state_names
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.collector import collecting_rarely

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch_mlir import ir
 
-from dialect_passes import DEFAULT_PASSES, Recipe, Remark, apply_passes
+from dialect_passes import DEFAULT_PASSES, Recipe, Remark, apply_passes, store_halves
 from pipeline._driver.options import Options, Precision
 from pipeline._driver.plugins import claims_of, import_naming_all, legalize, lowered_copy, may_have_changed
 from pipeline._extras import require_extra
@@ -157,10 +157,17 @@ class Unit(ABC):
 
     def quantize_model(self) -> None:
         # A language model's weights are rounded as they are read.
-        if self.options.quantize and not self.is_language_model:
+        if self.is_language_model:
+            return
+        if self.options.quantize:
             from pipeline._driver.quantizing import quantize
 
-            self.recipe = quantize(self.module, self.options, self.runner)
+            self.recipe = quantize(self.module, self.options, self.runner, self.remarks)
+        self.store_halves()
+
+    def store_halves(self) -> None:
+        if self.precision != "f32":
+            self.remarks += store_halves(self.module)
 
     def optimize(self) -> None:
         """What a plugin builds is checked as a model's ops are, and then gets the rewrites too."""

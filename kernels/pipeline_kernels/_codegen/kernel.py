@@ -9,7 +9,7 @@ from functools import partial
 from torch_mlir import ir
 
 from pipeline_errors import CompileError
-from pipeline_ir.attributes import NO_SUBNORMALS, CHECKS
+from pipeline_ir.attributes import CHECKS, NO_SUBNORMALS
 from pipeline_ir.attributes.records import Placement
 from pipeline_ir.halves import Halves
 from pipeline_ir.ranges import sizes_position

@@ -1,10 +1,11 @@
 """The pass `quantize-model`, with the steps of it that need a device."""
 
+import warnings
 from dataclasses import replace
 
 from torch_mlir import ir
 
-from dialect_passes import Recipe, forget_calibration, quantize_model
+from dialect_passes import Recipe, Remark, Scheme, forget_calibration, quantize_model
 from pipeline._driver.options import Options
 from pipeline._driver.quantizing.calibration import calibrate
 from pipeline._driver.quantizing.runner import Runner
@@ -14,7 +15,7 @@ from pipeline_errors import UsageError
 from pipeline_ir.attachments import read_attachments, set_attachments
 
 
-def quantize(module: ir.Module, options: Options, runner: Runner) -> Recipe:
+def quantize(module: ir.Module, options: Options, runner: Runner, remarks: list[Remark]) -> Recipe:
     """In place. The result names every layer, with the scheme that it got."""
     recipe = as_recipe(options.quantize)
     if recipe.calibrated and options.calibration is None:
@@ -25,7 +26,19 @@ def quantize(module: ir.Module, options: Options, runner: Runner) -> Recipe:
     if options.calibration is not None:
         samples = read_samples(options.calibration, module, options.progress)
         calibrate(module, samples, runner)
-    chosen = quantize_model(module, replace(recipe, calibrated=options.calibration is not None))
+    chosen = quantize_model(module, replace(recipe, calibrated=options.calibration is not None), remarks)
     forget_calibration(module)
     set_attachments(module, read_attachments(module) | {ATTACHMENT: recipe_json(chosen)})
+    if not any(remark.fired for remark in remarks if remark.pass_name == "quantize-model"):
+        _warn_of_no_effect(recipe, chosen, remarks)
     return chosen
+
+
+def _warn_of_no_effect(asked: Recipe, chosen: Recipe, remarks: list[Remark]) -> None:
+    """Unless the recipe itself keeps every layer in floats."""
+    if chosen.layers and (asked.scheme == Scheme.FLOAT or chosen.layers.keys() <= asked.layers.keys()):
+        return
+    reasons = [remark.message for remark in remarks if remark.pass_name == "quantize-model"]
+    more = f" (and {len(reasons) - 1} more, which --explain lists)" if reasons[1:] else ""
+    why = reasons[0] + more if reasons else "no linear, convolution or embedding of it has constant weights"
+    warnings.warn(f"nothing in this model was quantized: {why}", stacklevel=1)

@@ -137,7 +137,7 @@ class _Verifier:
         """The framework knows nothing of our quantizer, nor of `--state`."""
         module, trials, compilation = self._module, self._trials, self._compilation
         plain = replace(self._options, quantize=None, calibration=None, max_error=None, precision=None)
-        if compilation.recipe:
+        if any(remark.pass_name == "quantize-model" for remark in compilation.remarks):
             module, reference = self._unquantized, Reference(self._unquantized, self._jit)
             trials = [trial.on(reference) for trial in trials]
         if plain.state:
