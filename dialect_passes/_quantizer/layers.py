@@ -13,7 +13,7 @@ from dialect_passes._moves.origins import HORIZON
 from dialect_passes._quantizer.names import Namer, own_name
 from dialect_passes._quantizer.readers import Kind, Reader, find_readers
 from dialect_passes._quantizer.sources import Source, find_sources
-from pipeline_ir.attributes import EXACT, KEPT, NAME
+from pipeline_ir.attributes import EXACT, KEPT, LAYER
 from pipeline_ir.control import graph_ops
 from pipeline_ir.dtypes import Array, bit_width, is_float
 from pipeline_ir.evaluator import Evaluator
@@ -113,7 +113,7 @@ def state_names(module: ir.Module) -> None:
     with module.context, unchanging():
         for reader, source in list(_readers(module.operation)):
             if source.constants and not source.has_codes and (name := own_name(reader, source.main)):
-                NAME.set(source.main.owner.operation, name)
+                LAYER.set(source.main.owner.operation, name)
 
 
 def _readers(root: ir.Operation) -> Iterator[tuple[Reader, Source]]:

@@ -6,7 +6,7 @@ from collections import Counter
 from torch_mlir import ir
 
 from dialect_passes._quantizer.readers import Reader
-from pipeline_ir.attributes import NAME
+from pipeline_ir.attributes import LAYER
 
 # What exporters call a constant that has lost its name, such as `onnx::MatMul_123` or `arith.constant4`.
 _GENERATED = re.compile(
@@ -39,7 +39,7 @@ class Namer:
 def own_name(reader: Reader, constant: ir.Value | None) -> str:
     """That of the weights, unless an exporter made it up, and else that of the op. It may be empty."""
     if constant is not None:
-        if stated := NAME.get(constant.owner.operation):
+        if stated := LAYER.get(constant.owner.operation):
             return stated
         if not _GENERATED.fullmatch(name := _name_in(constant.location)):
             return _PARAMETER.sub("", name)

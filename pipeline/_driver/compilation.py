@@ -7,7 +7,7 @@ from typing import Any
 
 from torch_mlir import ir
 
-from dialect_passes import forget_calibration, state_names
+from dialect_passes import QuantizeModel, forget_calibration, state_names
 from pipeline._artifact import Artifact
 from pipeline._artifact.manifest import Rewrite
 from pipeline._driver.collector import collecting_rarely
@@ -95,9 +95,11 @@ class Compilation(Unit):
         self.options.progress("Packing the weights", 0, 0)
         with collecting_rarely(), keeping_bodies(self._known_of_bodies):
             artifact = assemble(module, self.kernel_options)
+        # The quantizer's choices are in its recipe, which must give the same bytes whatever their reasons.
         rewrites = [
             dataclasses.replace(rewrite, source=without_folders(rewrite.source))
             for rewrite in self.rewrites()
+            if rewrite.pass_name != QuantizeModel.name
         ]
         manifest = dataclasses.replace(artifact.manifest, rewrites=tuple(rewrites))
         return Artifact(manifest, artifact.shaders, artifact.data, read_attachments(module))

@@ -48,9 +48,7 @@ _DEFINITIONS = (ARGUMENT, "func.call", "arith.constant", "tensor.concat")
 
 # An entry point's interface
 
-NAME = Attribute(
-    "pipeline.name", (ARGUMENT, RESULT, "arith.constant"), "The model's own name for it.", forms.STRING
-)
+NAME = Attribute("pipeline.name", (ARGUMENT, RESULT), "The model's own name for it.", forms.STRING)
 DTYPE = Attribute(
     "pipeline.dtype",
     (ARGUMENT, RESULT),
@@ -169,6 +167,12 @@ STORED = Attribute(
     "pipeline.stored",
     ("arith.constant", *_GENERIC),
     "It holds or decodes weights in a declared format with codes of this type, and nothing may fold it.",
+    forms.STRING,
+)
+LAYER = Attribute(
+    "pipeline.layer",
+    ("arith.constant",),
+    "It holds the weights of the layer of this name. `--emit` says so, since its text has no locations.",
     forms.STRING,
 )
 EXACT = Attribute(

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from torch_mlir import ir
 
-from dialect_passes import Recipe, Remark, Scheme, forget_calibration, quantize_model
+from dialect_passes import QuantizeModel, Recipe, Remark, Scheme, forget_calibration, quantize_model
 from pipeline._driver.options import Options
 from pipeline._driver.quantizing.calibration import calibrate
 from pipeline._driver.quantizing.runner import Runner
@@ -29,7 +29,7 @@ def quantize(module: ir.Module, options: Options, runner: Runner, remarks: list[
     chosen = quantize_model(module, replace(recipe, calibrated=options.calibration is not None), remarks)
     forget_calibration(module)
     set_attachments(module, read_attachments(module) | {ATTACHMENT: recipe_json(chosen)})
-    if not any(remark.fired for remark in remarks if remark.pass_name == "quantize-model"):
+    if not any(remark.fired for remark in remarks if remark.pass_name == QuantizeModel.name):
         _warn_of_no_effect(recipe, chosen, remarks)
     return chosen
 
@@ -38,7 +38,7 @@ def _warn_of_no_effect(asked: Recipe, chosen: Recipe, remarks: list[Remark]) -> 
     """Unless the recipe itself keeps every layer in floats."""
     if chosen.layers and (asked.scheme == Scheme.FLOAT or chosen.layers.keys() <= asked.layers.keys()):
         return
-    reasons = [remark.message for remark in remarks if remark.pass_name == "quantize-model"]
+    reasons = [remark.message for remark in remarks if remark.pass_name == QuantizeModel.name]
     more = f" (and {len(reasons) - 1} more, which --explain lists)" if reasons[1:] else ""
     why = reasons[0] + more if reasons else "no linear, convolution or embedding of it has constant weights"
     warnings.warn(f"nothing in this model was quantized: {why}", stacklevel=1)

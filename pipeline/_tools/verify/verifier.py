@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes import IntegerOps
+from dialect_passes import IntegerOps, QuantizeModel
 from pipeline._artifact.dtypes import numpy_dtype
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.loading import REFERENCE
@@ -137,7 +137,7 @@ class _Verifier:
         """The framework knows nothing of our quantizer, nor of `--state`."""
         module, trials, compilation = self._module, self._trials, self._compilation
         plain = replace(self._options, quantize=None, calibration=None, max_error=None, precision=None)
-        if any(remark.pass_name == "quantize-model" for remark in compilation.remarks):
+        if any(remark.pass_name == QuantizeModel.name for remark in compilation.remarks):
             module, reference = self._unquantized, Reference(self._unquantized, self._jit)
             trials = [trial.on(reference) for trial in trials]
         if plain.state:
