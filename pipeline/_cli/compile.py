@@ -12,6 +12,7 @@ from typer import Option
 from pipeline._cli import flags
 from pipeline._cli.destinations import check_destinations, fill_folder, model_inputs, with_checksum
 from pipeline._cli.output import STANDARD_OUTPUT, print_json, print_table, say, writing
+from pipeline._cli.schemes import print_schemes, schemes_report
 from pipeline._cli.tune import write_tuning_bundle
 from pipeline._driver.phases import PHASES, Stage, all_stages, stages_through
 from pipeline._driver.progress import showing_progress
@@ -196,12 +197,16 @@ def compile(
             report |= {"notes": compilation.notes, "signatures": _signatures(artifact)}
         if tuning_bundle:
             report["tuning_bundle"] = write_tuning_bundle(artifact, target, tuning_bundle)
-    if save_recipe and compilation.recipe:
-        with writing(save_recipe) as file:
-            file.write(recipe_json(compilation.recipe))
+    if quantized := compilation.quantized:
+        report |= schemes_report(quantized)
+        if save_recipe:
+            with writing(save_recipe) as file:
+                file.write(recipe_json(quantized.recipe))
     if as_json:
         print_json(report)
     else:
+        if quantized and not to_stdout:
+            print_schemes(quantized, sys.stdout)
         _print_report(report, timing, sys.stderr if to_stdout else sys.stdout)
 
 

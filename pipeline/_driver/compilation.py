@@ -104,12 +104,12 @@ class Compilation(Unit):
         manifest = dataclasses.replace(artifact.manifest, rewrites=tuple(rewrites))
         return Artifact(manifest, artifact.shaders, artifact.data, read_attachments(module))
 
-    def variant(self, module: ir.Module, device: DeviceInfo) -> "Compilation":
+    def variant(self, module: ir.Module, device: DeviceInfo, is_exact: bool = False) -> "Compilation":
         silent = Options()
         options = dataclasses.replace(
             self.options,
             target=device,
-            precision=self.precision,
+            precision="f32" if is_exact else self.precision,
             hooks={},
             after_pass=None,
             progress=silent.progress,

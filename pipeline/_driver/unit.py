@@ -30,6 +30,7 @@ from pipeline_ir.signature import entry_points
 if TYPE_CHECKING:
     import pipeline_kernels
     from pipeline._driver.quantizing.runner import Runner, Variant
+    from pipeline._driver.quantizing.summary import Summary
     from pipeline.runtime import DeviceInfo
 
 
@@ -48,7 +49,7 @@ class Unit(ABC):
     may_stay_dynamic = False
     had_opaque_ops = False
     # What `quantize-model` made of each layer.
-    recipe: Recipe | None = None
+    quantized: Summary | None = None
 
     def __init__(self, source: Any, options: Options) -> None:
         self.source = opened(source)
@@ -74,8 +75,15 @@ class Unit(ABC):
         return Runner(self.variant, device and device.index, self.options.progress)
 
     @abstractmethod
-    def variant(self, module: ir.Module, device: DeviceInfo) -> Variant:
-        """A copy of a variant of the imported module, to compile for a device as the module will be."""
+    def variant(self, module: ir.Module, device: DeviceInfo, is_exact: bool = False) -> Variant:
+        """A copy of a variant of the imported module, to compile for a device as the module will be.
+
+        An exact one computes in f32, whatever the precision.
+        """
+
+    @property
+    def recipe(self) -> Recipe | None:
+        return self.quantized.recipe if self.quantized else None
 
     @property
     def keys(self) -> list[str]:
@@ -159,10 +167,10 @@ class Unit(ABC):
         # A language model's weights are rounded as they are read.
         if self.is_language_model:
             return
-        if self.options.quantize:
+        if self.options.quantize or self.options.max_error:
             from pipeline._driver.quantizing import quantize
 
-            self.recipe = quantize(self.module, self.options, self.runner, self.remarks)
+            self.quantized = quantize(self.module, self.options, self.runner, self.remarks)
         self.store_halves()
 
     def store_halves(self) -> None:

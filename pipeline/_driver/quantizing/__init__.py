@@ -5,33 +5,55 @@ from dataclasses import replace
 
 from torch_mlir import ir
 
-from dialect_passes import QuantizeModel, Recipe, Remark, Scheme, forget_calibration, quantize_model
+from dialect_passes import (
+    QuantizeModel,
+    Recipe,
+    Remark,
+    Scheme,
+    forget_calibration,
+    quantize_model,
+    values_to_observe,
+)
 from pipeline._driver.options import Options
 from pipeline._driver.quantizing.calibration import calibrate
 from pipeline._driver.quantizing.runner import Runner
 from pipeline._driver.quantizing.samples import read_samples
+from pipeline._driver.quantizing.search import search
+from pipeline._driver.quantizing.splits import hold_out
+from pipeline._driver.quantizing.summary import HeldOut, Summary, layer_sizes, shares_of
 from pipeline._driver.recipes import ATTACHMENT, as_recipe, recipe_json
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import read_attachments, set_attachments
 
 
-def quantize(module: ir.Module, options: Options, runner: Runner, remarks: list[Remark]) -> Recipe:
-    """In place. The result names every layer, with the scheme that it got."""
-    recipe = as_recipe(options.quantize)
-    if recipe.calibrated and options.calibration is None:
-        raise UsageError(
-            "the recipe was made with calibration samples, and would give another model without them. "
-            'Give --calibration, or remove "calibrated" from the recipe'
-        )
+def quantize(module: ir.Module, options: Options, runner: Runner, remarks: list[Remark]) -> Summary:
+    """In place."""
+    sizes, measured = layer_sizes(module), None
+    recipe = _recipe(options).for_layers(sizes)
     if options.calibration is not None:
         samples = read_samples(options.calibration, module, options.progress)
-        calibrate(module, samples, runner)
-    chosen = quantize_model(module, replace(recipe, calibrated=options.calibration is not None), remarks)
+        seen, held_out = hold_out(samples) if recipe.held_out else (samples, ())
+        calibrate(module, seen, runner, values_to_observe(module, recipe))
+        if options.max_error is not None:
+            found = search(module, recipe, most := float(options.max_error), seen, held_out, runner)
+            recipe, measured = found.recipe, HeldOut(most, len(held_out), found.errors)
+    chosen = quantize_model(module, recipe, remarks)
     forget_calibration(module)
     set_attachments(module, read_attachments(module) | {ATTACHMENT: recipe_json(chosen)})
     if not any(remark.fired for remark in remarks if remark.pass_name == QuantizeModel.name):
         _warn_of_no_effect(recipe, chosen, remarks)
-    return chosen
+    return Summary(chosen, shares_of(sizes, chosen), measured)
+
+
+def _recipe(options: Options) -> Recipe:
+    recipe, has_samples = as_recipe(options.quantize or Scheme.INT8), options.calibration is not None
+    if recipe.calibrated and not has_samples:
+        raise UsageError(
+            "the recipe was made with calibration samples, and would give another model without them. "
+            'Give --calibration, or remove "calibrated" from the recipe'
+        )
+    holds_out = has_samples and (recipe.held_out or options.max_error is not None)
+    return replace(recipe, calibrated=has_samples, held_out=holds_out)
 
 
 def _warn_of_no_effect(asked: Recipe, chosen: Recipe, remarks: list[Remark]) -> None:

@@ -1,7 +1,7 @@
 """Runs imported IR on the device at hand."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Protocol
 
 from torch_mlir import ir
@@ -11,7 +11,7 @@ from pipeline._driver.options import Progress
 from pipeline._driver.quantizing.batches import Sample
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.base_model import as_list
-from pipeline.runtime import Device, DeviceInfo, Model, load
+from pipeline.runtime import Device, Model, load
 from pipeline_errors import DeviceError, InputError
 
 
@@ -26,7 +26,7 @@ class Variant(Protocol):
 class Runner:
     def __init__(
         self,
-        variant: Callable[[ir.Module, DeviceInfo], Variant],
+        variant: Callable[..., Variant],
         device: int | str | Device | None,
         progress: Progress,
     ) -> None:
@@ -40,6 +40,10 @@ class Runner:
             raise DeviceError(
                 f"calibrating and comparing run the model on a Vulkan device, but {error}"
             ) from None
+
+    def exact(self) -> "Runner":
+        """One that computes in f32, whatever the compilation's precision."""
+        return Runner(partial(self._variant, is_exact=True), self.device, self.progress)
 
     def compile(self, module: ir.Module) -> Artifact:
         """With the compilation's passes and precision. The module is left as it was."""

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes import Layer, Recipe, Scheme, find_layers, quantize_model
+from dialect_passes import Layer, Recipe, Scheme, find_layers, quantize_model, store_halves
 from pipeline._driver.quantizing.batches import Sample
 from pipeline._driver.quantizing.errors import OutputError, Outputs, Sums, output_sums, outputs_of
 from pipeline._driver.quantizing.mixes import Mix
@@ -19,7 +19,7 @@ from pipeline._driver.quantizing.planner import Planner
 from pipeline._driver.quantizing.runner import Runner
 from pipeline._driver.quantizing.splits import by_entry
 from pipeline_errors import CompileError, UsageError
-from pipeline_ir.attributes import SPECIALIZES
+from pipeline_ir.attributes import PRECISION, SPECIALIZES
 from pipeline_ir.control import function_of
 from pipeline_ir.editing import clone_module
 from pipeline_ir.traversal import symbol_name
@@ -49,7 +49,7 @@ class Trial:
 class _Trials:
     def __init__(self, module: ir.Module, recipe: Recipe, samples: Sequence[Sample], runner: Runner) -> None:
         self._module, self._recipe, self._samples, self._runner = module, recipe, samples, runner
-        self._expected = self._outputs(module, "Running the float model")
+        self._expected = self._outputs(module, runner.exact(), "Running the float model")
         self.count = 0
         if not any("float" in array.dtype.name for outputs in self._expected for array in outputs.values()):
             raise UsageError("--max-error bounds the error of float outputs, and this model has none")
@@ -59,16 +59,18 @@ class _Trials:
         self._runner.progress(activity := f"Trying mix {self.count}", 0, 0)
         module = clone_module(self._module)
         recipe = quantize_model(module, replace(self._recipe, layers={**self._recipe.layers, **mix}))
-        outputs = output_sums(self._expected, self._outputs(module, activity))
+        if _is_rounded(module):
+            store_halves(module)
+        outputs = output_sums(self._expected, self._outputs(module, self._runner, activity))
         bound = max(_with_margin(sums) for sums in outputs.values() if sums.is_float)
         return Trial(recipe, [sums.summary(*key) for key, sums in outputs.items()], bound)
 
-    def _outputs(self, module: ir.Module, activity: str) -> list[Outputs]:
+    def _outputs(self, module: ir.Module, runner: Runner, activity: str) -> list[Outputs]:
         found: list[Outputs] = []
-        with self._runner.load(module) as model:
+        with runner.load(module) as model:
             for outputs in outputs_of(model, self._samples):
                 found.append(outputs)
-                self._runner.progress(activity, len(found), len(self._samples))
+                runner.progress(activity, len(found), len(self._samples))
         return found
 
 
@@ -84,11 +86,13 @@ def search(
     free = [layer for layer in find_layers(module) if layer.name not in recipe.layers]
     _require_samples(free, seen)
     trials, floats = _Trials(module, recipe, held_out, runner), {layer.name: Scheme.FLOAT for layer in free}
-    named = trials.run(floats) if set(recipe.layers.values()) - {Scheme.FLOAT} else None
+    has_floor = _is_rounded(module) or set(recipe.layers.values()) - {Scheme.FLOAT}
+    named = trials.run(floats) if has_floor else None
     floor = named.bound if named else 0.0
     if floor > most:
+        cause = "the precision" if not recipe.layers else "the layers that the recipe names"
         raise CompileError(
-            f"no mix keeps the error within {most:g}: the layers that the recipe names reach {floor:.3g}"
+            f"no mix keeps the error within {most:g}: it is up to {floor:.3g} from {cause} alone"
         )
     planner = Planner(module, free, seen, runner, recipe.scheme.quantizes_activations)
     best, least_price = named, planner.price(floats) if named else math.inf
@@ -115,6 +119,11 @@ def search(
             else "the model has no float layers for --max-error to quantize"
         )
     return best
+
+
+def _is_rounded(module: ir.Module) -> bool:
+    """Whether its precision changes the results even of layers that stay in floats."""
+    return PRECISION.get(module.operation) not in (None, "f32")
 
 
 def _require_samples(layers: Sequence[Layer], samples: Sequence[Sample]) -> None:

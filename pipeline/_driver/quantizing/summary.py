@@ -1,9 +1,11 @@
 """What `quantize-model` chose, for a report."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from dialect_passes import Layer, Recipe, Scheme, stored_bytes
+from torch_mlir import ir
+
+from dialect_passes import Recipe, Scheme, find_layers, stored_bytes
 from pipeline._driver.quantizing.errors import OutputError
 
 
@@ -33,6 +35,13 @@ class Summary:
     held_out: HeldOut | None
 
 
-def shares_of(layers: Sequence[Layer], recipe: Recipe) -> list[Share]:
-    sizes = {x: [stored_bytes(y, x) for y in layers if recipe.layers[y.name] == x] for x in Scheme}
-    return [Share(scheme, len(own), sum(own)) for scheme, own in sizes.items() if own]
+def layer_sizes(module: ir.Module) -> dict[str, dict[Scheme, int]]:
+    """Each layer's bytes in each scheme."""
+    return {layer.name: {x: stored_bytes(layer, x) for x in Scheme} for layer in find_layers(module)}
+
+
+def shares_of(sizes: Mapping[str, Mapping[Scheme, int]], recipe: Recipe) -> list[Share]:
+    by_scheme: dict[Scheme, list[int]] = {scheme: [] for scheme in Scheme}
+    for name, scheme in recipe.layers.items():
+        by_scheme[scheme].append(sizes[name][scheme])
+    return [Share(scheme, len(own), sum(own)) for scheme, own in by_scheme.items() if own]
