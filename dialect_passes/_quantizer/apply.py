@@ -1,15 +1,18 @@
 """Writes a recipe into a module."""
 
 from dataclasses import replace
+from itertools import chain
 
 from torch_mlir import ir
 
+from dialect_passes._quantizer.dynamic import is_in_blocks, round_inputs
 from dialect_passes._quantizer.halves import round_to_halves, why_not_halves
 from dialect_passes._quantizer.layers import Layer, find_layers, survey
 from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._quantizer.rounding import round_weights
 from dialect_passes._quantizer.static.plan import StaticPlan
 from dialect_passes._quantizer.storing import erase_floats, store_weights
+from dialect_passes._quantizer.worth import choose_schemes
 from dialect_passes._rewriting.pattern import Remark
 from pipeline_ir.progress import counted
 
@@ -24,8 +27,9 @@ def quantize_model(
     recipe = recipe.for_layers([layer.name for layer in layers])
     remarks = [] if remarks is None else remarks
     schemes: dict[Layer, Scheme] = {}
-    for layer in layers:
-        schemes[layer], reason = _choose(layer, recipe)
+    for layer, choice in choose_schemes(layers, recipe.scheme).items():
+        named = recipe.layers.get(layer.name)
+        schemes[layer], reason = (named, "the recipe says so") if named else choice
         remarks.append(_remark(layer, schemes[layer], reason))
     for other in others:
         message = f"{other.name} is left alone: {other.reason}"
@@ -44,24 +48,23 @@ def store_halves(module: ir.Module) -> list[Remark]:
 def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]) -> None:
     with module.context:
         static = StaticPlan(schemes)
+        dynamic = {
+            layer: [x for x in layer.readers if x.activation is not None and not static.is_static(x)]
+            for layer, scheme in schemes.items()
+            if scheme.quantizes_activations
+        }
         for layer in counted(schemes):
             if schemes[layer].weight_bits:
-                adjusted = static.adjusted(layer)
-                store_weights(layer, rounded := round_weights(adjusted, schemes[layer]))
+                adjusted, moments = static.adjusted(layer), static.moments(layer)
+                has_blocks = any(map(is_in_blocks, dynamic.get(layer, ())))
+                rounded = round_weights(adjusted, schemes[layer], moments, has_blocks=has_blocks)
+                store_weights(layer, rounded)
                 static.correct_bias(adjusted, rounded)
             elif schemes[layer] == Scheme.F16 and layer.source_bits > 16:
                 store_weights(layer, round_to_halves(layer))
         erase_floats(schemes)
         static.write()
-
-
-def _choose(layer: Layer, recipe: Recipe) -> tuple[Scheme, str]:
-    """With the reason, if it is not the recipe's own scheme."""
-    if layer.name in recipe.layers:
-        return recipe.layers[layer.name], "the recipe says so"
-    if recipe.scheme == Scheme.F16 and (reason := why_not_halves(layer)):
-        return Scheme.FLOAT, reason
-    return recipe.scheme, ""
+        round_inputs(chain.from_iterable(dynamic.values()))
 
 
 def _remark(layer: Layer, scheme: Scheme, reason: str) -> Remark:

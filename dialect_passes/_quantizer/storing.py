@@ -146,7 +146,7 @@ def _redirect(reader: Reader, matrix: ir.Value) -> None:
         weights = tensors.reshape(matrix, shape if is_in_order else [shape[axis] for axis in order])
         if not is_in_order:
             weights = tensors.transpose(weights, [order.index(axis) for axis in range(len(shape))])
-        if element != "f32" and not (uses == [(reader.op, uses[0][1])] and _takes_f32(*uses[0])):
+        if element != "f32" and not (uses == [(reader.op, uses[0][1])] and takes_f32(*uses[0])):
             weights = build.elementwise([weights], element, partial(build.convert, element=element))
     for op, number in uses:
         op.operands[number] = weights
@@ -158,8 +158,8 @@ def _is_other_operand(reader: Reader, number: int) -> bool:
     return op is not None and number in (reader.activation, op.first_output)
 
 
-def _takes_f32(op: ir.Operation, number: int) -> bool:
-    """Makes an op that widens f16 weights take them wide, so that no kernel has to round each to f16."""
+def takes_f32(op: ir.Operation, number: int) -> bool:
+    """Makes an op that widens an f16 operand take it wide, so that no kernel has to round each to f16."""
     if (loops := Structured.of(op)) is None:
         return False
     casts = users(element := loops.body.arguments[number])

@@ -3,10 +3,10 @@
 The dispatch that computes such an input also reduces each block to its scale, and stores only codes.
 """
 
+from pipeline_ir.blocks import BLOCK
 from pipeline_kernels._analysis.index import Index, Point, substitute, variable
 from pipeline_kernels._analysis.ops import Generic
 
-BLOCK = 32
 # With shorter groups of weights, scaling their sums would take longer than the products.
 LEAST_GROUP = 16
 # An invocation holds at least so many neighbouring elements of a block, and its neighbours the others.

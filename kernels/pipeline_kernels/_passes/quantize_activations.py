@@ -1,22 +1,20 @@
 """Rounds the input of a linear to int8, so that its products with integer weights run in integers.
 
-Each *block* of 32 inputs of a row has a scale of its own, in f32, so nothing can overflow:
-
-    scale = max(abs(block)) / 127        code = round(x / scale)
+Each *block* of 32 inputs of a row has a scale of its own. Where the model has such codes, it takes those.
 """
 
 import math
 
-import numpy as np
 from torch_mlir import ir
 
-from pipeline_ir import build, tensors
+from pipeline_ir import tensors
 from pipeline_ir.attributes import INT8, INT8_IF_FASTER
+from pipeline_ir.blocks import BLOCK, quantize_blocks
 from pipeline_ir.editing import replacing
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.traversal import functions_by_name
 from pipeline_ir.values import shape_of, size_of
-from pipeline_kernels._analysis.blocks import BLOCK, LEAST_GROUP
+from pipeline_kernels._analysis.blocks import LEAST_GROUP
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.gathers import Gather, gather
 from pipeline_kernels._analysis.index import ZERO, Index, variables
@@ -28,10 +26,6 @@ from pipeline_kernels._passes.common.definition import entry_pass
 from pipeline_kernels._passes.common.editing import erase_dead_ops
 from pipeline_kernels._passes.common.factored_weights import FactoredWeights, in_groups
 from pipeline_kernels._targets import Target
-
-_LARGEST_CODE = 127
-# No block counts as smaller, so its scale is a normal number, and has a reciprocal.
-_LEAST_SIZE = int(np.float32(2.0**-119).view(np.int32))
 
 
 @entry_pass(
@@ -45,6 +39,7 @@ def quantize_activations(entry: ir.Operation, options: KernelOptions) -> None:
 
     def is_wanted(contraction: Contraction) -> bool:
         is_asked = options.precision == "int8" or INT8.is_on(contraction.op)
+        is_asked = is_asked or _given_blocks(contraction.left) is not None
         return is_asked or (if_faster and is_faster_in_int8(contraction, options))
 
     with unchanging():
@@ -87,12 +82,14 @@ def _quantized_rows(left: ir.Value, block: int) -> tuple[ir.Value, ir.Value]:
     shape = (batches, rows, depth // block, block)
     batch, row, number, within = space = variables("block", shape)
     inputs = Term(left, (batch, row, ZERO, number * block + within))
+    if given := _given_blocks(left):
+        return materialize(given[:1], space, shape, "i8"), materialize(given[1:], space[:3], shape[:3], "f32")
     source = next(iter(inputs.match("arith.extf")), inputs).element
     if source is None or not _has_blocks(source, within, size_of(left)):
-        return _quantize(materialize([inputs], space, shape, "f32"))
+        return quantize_blocks(materialize([inputs], space, shape, "f32"))
     # In the order in which it is computed, so that its own dispatch can do this.
     *outer, last = shape_of(source.value)
-    codes, scales = _quantize(tensors.reshape(source.value, (*outer, last // block, block)))
+    codes, scales = quantize_blocks(tensors.reshape(source.value, (*outer, last // block, block)))
     at = (*source.point[:-1], source.point[-1] // block)
     return (
         materialize([Term(codes, (*at, within), is_pinned=True)], space, shape, "i8"),
@@ -100,33 +97,22 @@ def _quantized_rows(left: ir.Value, block: int) -> tuple[ir.Value, ir.Value]:
     )
 
 
+def _given_blocks(left: ir.Value) -> list[Term] | None:
+    """The codes and the scales of an input that is `codes * scales` in blocks."""
+    batches, rows, groups, depth = shape_of(left)
+    if groups > 1 or depth % BLOCK:
+        return None
+    batch, row, number, within = variables("block", (batches, rows, depth // BLOCK, BLOCK))
+    factors = Term(left, (batch, row, ZERO, number * BLOCK + within)).match("arith.mulf")
+    terms = [*factors[0].match("arith.sitofp"), factors[1]] if factors else []
+    if [term.type for term in terms] != ["i8", "f32"] or not terms[1].depends_on(number):
+        return None
+    given = [Term(term.element.value, term.element.point, is_pinned=True) for term in terms if term.element]
+    return given if len(given) == 2 and not given[1].depends_on(within) else None
+
+
 def _has_blocks(source: Term, within: Index, most: int) -> bool:
     """Whether each block is an aligned run along the last axis of a tensor of at most so many elements."""
     block, (*outer, last) = within.high + 1, source.point or (ZERO,)
     is_aligned = last % block == within and not within.depends_on(*outer, last // block)
     return is_aligned and shape_of(source.value)[-1] % block == 0 and size_of(source.value) <= most
-
-
-def _quantize(blocks: ir.Value) -> tuple[ir.Value, ir.Value]:
-    """The codes, and a scale for each run along the last axis. A NaN or an infinity ends up in its scale."""
-
-    def larger(x: ir.Value, most: ir.Value) -> ir.Value:
-        # Sizes order as their bits do, with NaN above all.
-        bits = build.create("arith.bitcast", most.type, [build.apply("math.absf", build.convert(x, "f32"))])
-        return build.apply("arith.maxsi", most, bits)
-
-    def scale_of(bits: ir.Value) -> ir.Value:
-        size = build.create("arith.bitcast", build.as_type("f32"), [bits])
-        return build.apply("arith.mulf", size, build.scalar(1 / _LARGEST_CODE, "f32"))
-
-    def code(x: ir.Value, scale: ir.Value, _: ir.Value) -> ir.Value:
-        inverse = build.apply("arith.divf", build.scalar(1, "f32"), scale)
-        ratio = build.apply("arith.mulf", build.convert(x, "f32"), inverse)
-        return build.convert(build.apply("math.roundeven", ratio), "i8")
-
-    shape, loops = shape_of(blocks), range(len(shape_of(blocks)))
-    start, iterators = build.fill(shape[:-1], build.scalar(_LEAST_SIZE, "i32")), ["parallel"] * len(loops[1:])
-    (sizes,) = build.generic([blocks], [start], [loops, loops[:-1]], larger, [*iterators, "reduction"])
-    scales = build.elementwise([sizes], "f32", scale_of)
-    (codes,) = build.generic([blocks, scales], [build.empty(shape, "i8")], [loops, loops[:-1], loops], code)
-    return codes, scales

@@ -6,9 +6,10 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Self
 
+from pipeline_ir.blocks import BLOCK
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim, Extent, least, maximum
-from pipeline_kernels._analysis.blocks import BLOCK, LEAST_SHARE
+from pipeline_kernels._analysis.blocks import LEAST_SHARE
 from pipeline_kernels._analysis.gathers import block_experts
 from pipeline_kernels._analysis.index import Index
 from pipeline_kernels._codegen.kernel import Kernel

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
+from pipeline_ir.blocks import BLOCK
 from pipeline_ir.halves import Halves
 from pipeline_ir.layout import VECTOR_BYTES, power_of_two
 from pipeline_ir.sizes import Dim
 from pipeline_ir.values import type_of
-from pipeline_kernels._analysis.blocks import BLOCK
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.index import ZERO, Index, unflatten
 from pipeline_kernels._codegen.builder import KernelBuilder

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from torch_mlir import ir
 
 from pipeline_ir.attributes.records import Box
+from pipeline_ir.blocks import BLOCK
 from pipeline_ir.sizes import Dim, evaluate, minimum, most
 from pipeline_ir.traversal import returned_values
 from pipeline_ir.values import type_of
-from pipeline_kernels._analysis.blocks import BLOCK
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction, ContractionSizes
 from pipeline_kernels._analysis.epilogue import Cover, Epilogue, TileElement

@@ -14,9 +14,9 @@ import itertools
 import math
 from dataclasses import dataclass, replace
 
+from pipeline_ir.blocks import BLOCK
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.sizes import Dim
-from pipeline_kernels._analysis.blocks import BLOCK
 from pipeline_kernels._analysis.index import Index, unflatten
 from pipeline_kernels._codegen.kernel import Kernel
 from pipeline_kernels._codegen.registers import Reg

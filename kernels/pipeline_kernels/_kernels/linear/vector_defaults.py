@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
+from pipeline_ir.blocks import BLOCK
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.layout import power_of_two
 from pipeline_ir.values import shape_of
-from pipeline_kernels._analysis.blocks import BLOCK
 from pipeline_kernels._analysis.contraction import Contraction, steps_per_load, stored_type
 from pipeline_kernels._analysis.gathers import block_experts
 from pipeline_kernels._analysis.index import variables

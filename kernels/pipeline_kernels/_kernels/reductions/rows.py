@@ -11,11 +11,12 @@ from dataclasses import dataclass
 from torch_mlir import ir
 
 from pipeline_ir.attributes import ROLE
+from pipeline_ir.blocks import BLOCK
 from pipeline_ir.sizes import Extent
 from pipeline_ir.structured import neutral_number, read_values
 from pipeline_ir.traversal import is_used, top_level_ops
 from pipeline_ir.values import size_of, type_of
-from pipeline_kernels._analysis.blocks import BLOCK, reduces_blocks
+from pipeline_kernels._analysis.blocks import reduces_blocks
 from pipeline_kernels._analysis.extents import box_of, values_of, whole_runs
 from pipeline_kernels._analysis.index import ZERO, Index, Point, substitute, variable
 from pipeline_kernels._analysis.ops import Generic, reduction_of

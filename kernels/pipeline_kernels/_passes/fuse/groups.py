@@ -10,12 +10,13 @@ from torch_mlir import ir
 
 from pipeline_ir.attributes import KEPT, ROLE
 from pipeline_ir.attributes.records import Role
+from pipeline_ir.blocks import BLOCK
 from pipeline_ir.dtypes import bit_width
 from pipeline_ir.structured import read_values
 from pipeline_ir.traversal import is_used, producer, top_level_ops, users
 from pipeline_ir.values import size_of, type_of
 from pipeline_kernels._analysis.attention import Attention
-from pipeline_kernels._analysis.blocks import BLOCK, LEAST_SHARE
+from pipeline_kernels._analysis.blocks import LEAST_SHARE
 from pipeline_kernels._analysis.columns import Columns
 from pipeline_kernels._analysis.contraction import Contraction
 from pipeline_kernels._analysis.control import stretches
