@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pipeline._driver.targets import make_target
     from pipeline._text.language_model import LanguageModel
     from pipeline._text.reply import Reply
+    from pipeline._tools.compare import Comparison, RankedLayer, compare
     from pipeline._tools.verify import Finding, Verification, verify
     from pipeline.runtime import Model
     from pipeline_ir.custom_kernel import Kernel, OpaqueOp
@@ -35,6 +36,7 @@ __version__ = "0.2.0"
 __all__ = [
     "Artifact",
     "ArtifactError",
+    "Comparison",
     "CompileError",
     "DeviceError",
     "Finding",
@@ -45,11 +47,13 @@ __all__ = [
     "ModelError",
     "OpaqueOp",
     "PipelineError",
+    "RankedLayer",
     "Recipe",
     "Reply",
     "Target",
     "UsageError",
     "Verification",
+    "compare",
     "compile",
     "load",
     "lower",
@@ -60,15 +64,18 @@ __all__ = [
 # Imported on first use, so that a device needs no MLIR and `--help` needs no numpy.
 _HOMES = {
     "Artifact": "pipeline._artifact",
+    "Comparison": "pipeline._tools.compare",
     "Finding": "pipeline._tools.verify",
     "Kernel": "pipeline_ir.custom_kernel",
     "LanguageModel": "pipeline._text.language_model",
     "Model": "pipeline.runtime",
     "OpaqueOp": "pipeline_ir.custom_kernel",
+    "RankedLayer": "pipeline._tools.compare",
     "Recipe": "pipeline._driver.recipes",
     "Reply": "pipeline._text.reply",
     "Target": "pipeline_kernels",
     "Verification": "pipeline._tools.verify",
+    "compare": "pipeline._tools.compare",
     "compile": "pipeline._driver.api",
     "load": "pipeline._driver.loading",
     "lower": "pipeline._driver.api",

@@ -1,5 +1,6 @@
 """Quantities and types as people read them."""
 
+import math
 from collections.abc import Sequence
 
 
@@ -14,6 +15,15 @@ def format_seconds(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.2f} s"
     return f"{seconds * 1e3:.2f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} us"
+
+
+def format_share(share: float) -> str:
+    """As a percentage, to three digits."""
+    return (
+        f"{100 * share:,.0f}%"
+        if 10 <= share < math.inf
+        else f"{100 * share:.3g}%".replace("inf%", "infinite")
+    )
 
 
 def format_count(count: int, noun: str) -> str:

@@ -14,6 +14,7 @@ import typer
 from pipeline import __version__
 from pipeline._cli.bench import bench
 from pipeline._cli.check_device import check_device
+from pipeline._cli.compare import compare
 from pipeline._cli.compile import compile
 from pipeline._cli.devices import devices
 from pipeline._cli.disabling import with_feature_flag
@@ -35,7 +36,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (compile, run, generate, chat, verify, inspect, bench, tune, devices, check_device):
+for command in (compile, run, generate, chat, compare, verify, inspect, bench, tune, devices, check_device):
     app.command(no_args_is_help=command not in (devices, check_device))(with_feature_flag(command))
 app.command()(targets)
 app.command(no_args_is_help=True)(upgrade)
@@ -65,6 +66,7 @@ def _pipeline(
     Examples:
       pipeline compile model.onnx --shape input_ids=1x128 -o model.vkm
       pipeline run model.vkm --inputs in.npz --outputs out.npz
+      pipeline compare model.onnx --quantize int4 --inputs in.npz
       pipeline verify model.pt2
       pipeline chat model.gguf
     """

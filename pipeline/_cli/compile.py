@@ -60,14 +60,6 @@ _Bundle = Annotated[
         help="Also write candidate kernels, without weights, which `pipeline tune` times with no compiler.",
     ),
 ]
-_SaveRecipe = Annotated[
-    Path | None,
-    Option(
-        "--save-recipe",
-        metavar="FILE.json",
-        help="Also write each layer's scheme, to edit and to give to --quantize.",
-    ),
-]
 _Explain = Annotated[bool, Option("--explain", help="Report each rewrite that fired or declined, and why.")]
 _Timing = Annotated[bool, Option("--timing", help="Report the time of each pass.")]
 _Dump = Annotated[
@@ -90,7 +82,7 @@ def compile(
     quantize: flags.QuantizeFlag = None,
     calibration: flags.CalibrationFlag = None,
     max_error: flags.MaxErrorFlag = None,
-    save_recipe: _SaveRecipe = None,
+    save_recipe: flags.SaveRecipeFlag = None,
     plugins: flags.PluginFlag = None,
     enable: flags.EnableFlag = None,
     disable: flags.DisableFlag = None,

@@ -137,6 +137,14 @@ MaxErrorFlag = Annotated[
         "on samples held out from --calibration.",
     ),
 ]
+SaveRecipeFlag = Annotated[
+    Path | None,
+    Option(
+        "--save-recipe",
+        metavar="FILE.json",
+        help="Also write each layer's scheme, to edit and to give to --quantize.",
+    ),
+]
 EnableFlag = Annotated[
     list[str] | None, Option("--enable", metavar="PASS", help="Also run a pass, such as remove-fake-quant.")
 ]

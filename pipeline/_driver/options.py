@@ -62,6 +62,8 @@ class Options:
     # The names of optional back-end passes to leave out.
     disabled: frozenset[str] = frozenset()
     after_pass: Callable[[str, ir.Module], None] | None = None
+    # Is shown the float module once it is calibrated.
+    before_rounding: Hook | None = None
     progress: Progress = lambda activity, done, total: None
     context: int | None = None
     quantize: Quantize | None = None

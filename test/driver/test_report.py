@@ -1,11 +1,8 @@
 """`inspect --html`."""
 
 import json
-import os
 import re
-import subprocess
 from dataclasses import replace
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
@@ -25,33 +22,11 @@ from pipeline._runtime.dispatch_times import Ceilings, DispatchTime
 from pipeline._tools.report.graph import _assign_lanes
 from pipeline._tools.report.page import Times, render_page
 from pipeline.runtime import devices
+from support.browser import NAME, Page, in_browser
 from support.command import command
 from support.handmade import program
 from support.handmade_controls import branching, repeating, triangle
 from support.programs import DEMO
-from support.tools import require_program
-
-NAME = "\"'><script>document.title='run'</script><img src=x>&amp;"
-
-
-class Page(HTMLParser):
-    def __init__(self, html):
-        super().__init__()
-        self.elements, self.text = [], []
-        self.feed(html)
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text.append(data)
-
-    def all(self, tag, attribute):
-        return [
-            attributes[attribute]
-            for name, attributes in self.elements
-            if name == tag and attribute in attributes
-        ]
 
 
 def residual_chain(length, name):
@@ -144,18 +119,7 @@ def test_edges_that_overlap_take_different_lanes():
 def test_in_a_browser_names_stay_text_and_500_dispatches_stay_narrow(tmp_path):
     manifest = residual_chain(500, NAME)
     ran = list(map(DispatchTime, manifest.entry_points[0].dispatches, [1e-3] * 500, range(500)))
-    Path("page.html").write_text(render_page(NAME, manifest, Times(NAME, {NAME: ran})))
-    flags = [
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ]
-    flags += ["--disable-component-update", "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    flags += ["--no-sandbox"] if os.geteuid() == 0 else []
-    browser = [require_program("chromium"), *flags, "--dump-dom", Path("page.html").resolve().as_uri()]
-    page = Page(subprocess.run(browser, capture_output=True, text=True, check=True).stdout)
+    page = in_browser(render_page(NAME, manifest, Times(NAME, {NAME: ran})), tmp_path)
     assert not {"script", "img", "link"} & {tag for tag, _ in page.elements}
     assert page.text.count(NAME) > 4 * 500 and set(page.all("span", "title")) >= {NAME}
     assert len(page.all("path", "d")) == 501

@@ -37,6 +37,8 @@ def quantize(module: ir.Module, options: Options, runner: Runner, remarks: list[
         if options.max_error is not None:
             found = search(module, recipe, most := float(options.max_error), seen, held_out, runner)
             recipe, measured = found.recipe, HeldOut(most, len(held_out), found.errors)
+    if options.before_rounding:
+        options.before_rounding(module)
     chosen = quantize_model(module, recipe, remarks)
     forget_calibration(module)
     set_attachments(module, read_attachments(module) | {ATTACHMENT: recipe_json(chosen)})

@@ -22,7 +22,7 @@ from pipeline_ir.traversal import functions_by_name
 _WORK = 300e9
 # What waiting for one switch costs, in the same unit.
 _SWITCH = 5e6
-_MOST_SAMPLES = 16
+MOST_SAMPLES = 16
 _ACTIVITY = "Measuring each layer"
 
 
@@ -48,7 +48,7 @@ def layer_costs(
     if not switches:
         return []
     runner.progress(_ACTIVITY, 0, len(switches))
-    few, costs = _affordable(module, samples), list[LayerCost]()
+    few, costs = affordable_samples(module, samples), list[LayerCost]()
     with runner.load(switched) as model:
 
         def outputs(switch: int) -> Iterator[Outputs]:
@@ -62,16 +62,16 @@ def layer_costs(
     return costs
 
 
-def _affordable(module: ir.Module, samples: Sequence[Sample]) -> list[Sample]:
+def affordable_samples(module: ir.Module, samples: Sequence[Sample]) -> list[Sample]:
     """Of each entry point's, as many as `_WORK` pays for if every layer is tried, and at least one."""
-    layers, positions = len(find_layers(module)), list[int]()
+    layers, positions = max(len(find_layers(module)), 1), list[int]()
     with module.context:
         interfaces, functions = read_interfaces(module), functions_by_name(module)
         for entry, own in by_entry(samples).items():
             ops = filter(None, map(Structured.of, graph_ops(functions[entry])))
             # The IR has the upper bounds of its ranges.
             bound = sum(math.prod(port.shape) for port in interfaces[entry].entry.inputs)
-            size = max(sum(x.size for x in samples[n].inputs) for n in spread(own, _MOST_SAMPLES))
+            size = max(sum(x.size for x in samples[n].inputs) for n in spread(own, MOST_SAMPLES))
             call = sum(math.prod(op.loop_sizes) for op in ops) * size / max(bound, 1) + layers * _SWITCH
-            positions += spread(own, min(max(int(_WORK / call / layers), 1), _MOST_SAMPLES))
+            positions += spread(own, min(max(int(_WORK / call / layers), 1), MOST_SAMPLES))
     return list(Subset(samples, sorted(positions)))

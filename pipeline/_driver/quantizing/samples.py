@@ -77,17 +77,21 @@ class Samples(Sequence[Sample]):
         return Sample(entry, [self._spool.read(*array) for array in inputs], name)
 
 
+def entries_of(module: ir.Module) -> list[EntryPoint]:
+    with module.context:
+        return [found.entry for found in read_interfaces(module).values() if not found.specializes]
+
+
 def read_samples(
     data: Calibration,
-    module: ir.Module,
+    model: ir.Module | Sequence[EntryPoint],
     progress: Progress = Options.progress,
     noun: str = "calibration data",
 ) -> Samples:
     """There is at least one, and each fits its entry point and is finite. Errors call an iterable `noun`."""
     if isinstance(data, Samples):
         return data
-    with module.context:
-        entries = [found.entry for found in read_interfaces(module).values() if not found.specializes]
+    entries = entries_of(model) if isinstance(model, ir.Module) else model
     source = os.fspath(data) if isinstance(data, str | os.PathLike) else f"the {noun}"
     spool, stored, batcher = _Spool(), list[_Stored](), Batcher(entries)
 

@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from pipeline._frontends.common.operands import inferred_elements
 from pipeline._frontends.litert import codes, custom, lists, ops, products
-from pipeline._frontends.litert.node import Lowering, Node
+from pipeline._frontends.litert.node import Lowering, Node, Port
 from pipeline._frontends.litert.unknown import as_opaque, lowering_of_unknown
 from pipeline._tensor_ops.arithmetic import cast
 from pipeline._tensor_ops.kept import keep_or_lower
+from pipeline._tensor_ops.stated_scales import with_stated_scale
 from pipeline._tensor_ops.tensor import Tensor, check_size, constant
 from pipeline._units import format_type
 from pipeline_errors import ModelError
@@ -54,7 +55,14 @@ def lower(node: Node) -> list[Tensor]:
         if result.dtype != port.dtype:
             raise ModelError(f"it gives {result.dtype}, but the file declares {port.dtype}")
     are_known = all(x is None or x.known is not None for x in node.operands)
-    return [*map(_folded, results)] if are_known and node.op not in _WIDENINGS else results
+    if are_known:
+        return results if node.op in _WIDENINGS else [*map(_folded, results)]
+    return results if node.op in ops.MOVES else [*map(_stated, results, node.outputs)]
+
+
+def _stated(x: Tensor, port: Port) -> Tensor:
+    scales = port.quantization
+    return with_stated_scale(x, constant(scales.scale), constant(scales.zero)) if scales else x
 
 
 def _folded(x: Tensor) -> Tensor:

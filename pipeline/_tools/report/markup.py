@@ -1,8 +1,9 @@
 """HTML in which a string is always text, whatever it holds."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+from importlib.resources import files
 
 
 @dataclass(frozen=True)
@@ -11,6 +12,10 @@ class Markup:
 
 
 Content = Markup | str | Iterable["Content"]
+_HEAD = Markup(
+    '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
+    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
+)
 
 
 def tag(name: str, *children: Content, **attributes: object) -> Markup:
@@ -21,6 +26,17 @@ def tag(name: str, *children: Content, **attributes: object) -> Markup:
         if value is not None
     )
     return Markup(f"<{name}{pairs}>{_render(children)}</{name}>")
+
+
+def document(title: str, *body: Content) -> str:
+    """A whole page, which can run no script and load nothing."""
+    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
+    head = tag("head", _HEAD, tag("title", title), tag("style", style))
+    return "<!doctype html>" + tag("html", head, tag("body", *body), lang="en").html
+
+
+def facts(values: Mapping[str, str]) -> Markup:
+    return tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in values.items()))
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Content]]) -> Markup:

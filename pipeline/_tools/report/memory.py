@@ -49,7 +49,7 @@ def draw_memory(manifest: Manifest, entry: EntryPoint, anchor: str) -> Markup:
         tag("text", "Step", x=x(steps / 2), y=y(0) + 34, text_anchor="middle"),
         (box(value) for value in entry.values if sizes[value.span.buffer]),
         viewBox=f"0 0 {_LEFT + _WIDTH + 10} {_TOP + _HEIGHT + _BOTTOM}",
-        class_="memory",
+        class_="plot",
         role="img",
         aria_label="The arena's bytes over the dispatches",
     )

@@ -3,20 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from importlib.resources import files
 
 from pipeline._artifact.manifest import EntryPoint, Manifest, Rewrite
 from pipeline._runtime.dispatch_times import DispatchTime
 from pipeline._tools.report.graph import draw_graph
-from pipeline._tools.report.markup import Content, Markup, table, tag
+from pipeline._tools.report.markup import Content, Markup, document, facts, table, tag
 from pipeline._tools.report.memory import draw_memory
 from pipeline._tools.report.summary import memory_bytes
 from pipeline._units import format_bytes, format_count, format_seconds
 
-_HEAD = Markup(
-    '<meta charset="utf-8"><meta name="viewport" content="width=device-width">'
-    """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
-)
 _SLOWEST_SHOWN = 10
 # A pass with more remarks than this starts folded.
 _REMARKS_SHOWN = 12
@@ -30,7 +25,6 @@ class Times:
 
 
 def render_page(title: str, manifest: Manifest, times: Times | None) -> str:
-    style = Markup(files(__package__).joinpath("page.css").read_text("utf-8"))
     entries = {f"entry{number}": entry for number, entry in enumerate(manifest.entry_points)}
     links = [tag("a", "Rewrites", href="#rewrites")]
     for anchor, entry in entries.items():
@@ -39,8 +33,8 @@ def render_page(title: str, manifest: Manifest, times: Times | None) -> str:
             tag("strong", entry.name),
             *(tag("a", part, href=f"#{anchor}-{part.lower()}") for part in parts),
         ]
-    body = tag(
-        "body",
+    return document(
+        title,
         tag("nav", links),
         tag("h1", title),
         _facts(manifest),
@@ -48,12 +42,10 @@ def render_page(title: str, manifest: Manifest, times: Times | None) -> str:
         _rewrites(manifest.rewrites),
         (_entry_point(manifest, entry, times, anchor) for anchor, entry in entries.items()),
     )
-    head = tag("head", _HEAD, tag("title", title), tag("style", style))
-    return "<!doctype html>" + tag("html", head, body, lang="en").html
 
 
 def _facts(manifest: Manifest) -> Markup:
-    facts = {
+    summary = {
         "Target": manifest.target,
         "Dispatches": f"{sum(len(entry.dispatches) for entry in manifest.entry_points):,}",
         "Kernels": f"{len(manifest.kernels):,}",
@@ -63,7 +55,7 @@ def _facts(manifest: Manifest) -> Markup:
             )
         ),
     }
-    return tag("dl", (tag("div", tag("dt", name), tag("dd", value)) for name, value in facts.items()))
+    return facts(summary)
 
 
 def _rewrites(rewrites: Sequence[Rewrite]) -> Iterator[Content]:

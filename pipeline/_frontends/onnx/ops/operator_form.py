@@ -18,6 +18,7 @@ from pipeline._tensor_ops.movement import along, concat, move_axis, reshape
 from pipeline._tensor_ops.norms import softmax
 from pipeline._tensor_ops.products import matmul
 from pipeline._tensor_ops.scalar import is_floating
+from pipeline._tensor_ops.stated_scales import with_stated_scale
 from pipeline._tensor_ops.tensor import Tensor, constant
 from pipeline_errors import CompileError
 
@@ -56,16 +57,16 @@ def _integer_conv(node: Node, x: Tensor, x_zero: Tensor | None, w: Tensor, w_zer
     )
 
 
-def _requantize(sums: Tensor, factor: Tensor, zero: Tensor) -> Tensor:
+def _requantize(sums: Tensor, factor: Tensor, scale: Tensor, zero: Tensor) -> Tensor:
     """Multiplies once, by the ratio of the scales, as ONNX Runtime does."""
     product = multiply(cast(sums, np.float32), factor)
-    return quantize(product, constant(1, np.float32), zero, zero.dtype)
+    return with_stated_scale(quantize(product, constant(1, np.float32), zero, zero.dtype), scale, zero)
 
 
 def _qlinear_matmul(node: Node) -> Tensor:
     scale = multiply(_by_row(widened(node[1])), _by_column(widened(node[4])))
     factor = divide(scale, reshape(widened(node[6]), ()))
-    return _requantize(_integer_matmul(node[0], node[2], node[3], node[5]), factor, node[7])
+    return _requantize(_integer_matmul(node[0], node[2], node[3], node[5]), factor, node[6], node[7])
 
 
 def _qlinear_conv(node: Node) -> Tensor:
@@ -73,7 +74,7 @@ def _qlinear_conv(node: Node) -> Tensor:
     x, bias = move_axis(node[0], channels, 1), node.optional(8)
     sums = add(_integer_conv(node, x, node[2], node[3], node[5]), bias and along(bias, 1, x.rank))
     factor = divide(multiply(reshape(node[1], ()), along(node[4], 1, sums.rank)), reshape(node[6], ()))
-    return move_axis(_requantize(sums, factor, node[7]), 1, channels)
+    return move_axis(_requantize(sums, factor, node[6], node[7]), 1, channels)
 
 
 def _qgemm(node: Node) -> Tensor:
@@ -82,9 +83,9 @@ def _qgemm(node: Node) -> Tensor:
     factor = multiply(arithmetic.scaled(_by_row(node[1]), node.get("alpha", 1)), _by_column(node[4]))
     if output_scale := node.optional(7):
         factor = divide(factor, reshape(output_scale, ()))
-    return (
-        _requantize(sums, factor, node[8]) if node.optional(8) else multiply(cast(sums, np.float32), factor)
-    )
+    if node.optional(8):
+        return _requantize(sums, factor, output_scale or constant(1, np.float32), node[8])
+    return multiply(cast(sums, np.float32), factor)
 
 
 def _add_bias(product: Tensor, bias: Tensor | None, *scales: Tensor) -> Tensor:
