@@ -232,7 +232,7 @@ def _statistics(records: tuple[Statistics, ...], site: Site) -> Iterator[str]:
                 yield f"{name} must have the shape [{channels}]"
         if not (np.isfinite([seen.least, seen.most]).all() and (seen.least <= seen.most).all()):
             yield "least and most must be finite, and in order"
-        if np.shape(seen.centres) != np.shape(seen.counts):
+        if getattr(seen.centres, "shape", None) != getattr(seen.counts, "shape", None):
             yield "centres and counts must have one shape"
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch_mlir import ir
 
-from pipeline import InputError
+from pipeline import InputError, UsageError
 from pipeline._driver.quantizing import samples as reading
 from pipeline._driver.quantizing.samples import read_samples
 
@@ -147,6 +147,15 @@ def test_bad_data_is_refused_by_name(read, message):
     text, make = REFUSALS[message]
     with pytest.raises(InputError, match=re.escape(message)):
         read(make(), text)
+
+
+def test_unbounded_sizes_are_refused(read):
+    with pytest.raises(UsageError, match="give --shape"):
+        read(X, function("main", x="?x8xf32"))
+
+
+def test_a_batch_is_named_for_its_rows(read):
+    assert read(saved(X))[3].name == "samples 6 to 7 of data.npz"
 
 
 @pytest.mark.parametrize("limit", ["MOST_SAMPLES", "MOST_BYTES"])

@@ -251,7 +251,10 @@ def _converted(cut: _Cut, call: int, source: str, first: int | None) -> Sample:
             fault = f"{number}, which is no {tensor.dtype}" if np.isfinite(number) else "infinity"
             row = int(place[0]) if cut.has_batch_axis and place else 0
             raise InputError(f"{name(row)}: input {tensor.name!r} has {'NaN' if np.isnan(number) else fault}")
-    return Sample(cut.entry.name, inputs, name(0))
+    sample = Sample(cut.entry.name, inputs, name(0))
+    if first is not None and cut.has_batch_axis and (rows := _row_count(sample)) > 1:
+        return sample._replace(name=f"samples {first} to {first + rows - 1} of {source}")
+    return sample
 
 
 def _converts(given: np.dtype[Any], wanted: str) -> bool:

@@ -18,7 +18,9 @@ from pipeline._reference.interface import read_interfaces
 from pipeline._runtime.arrays import Array, bytes_of
 from pipeline._runtime.npz import open_npz
 from pipeline._units import format_bytes
-from pipeline_errors import InputError
+from pipeline_errors import InputError, UsageError
+from pipeline_ir.signature import entry_points
+from pipeline_ir.traversal import arguments_of
 
 # These end an endless iterable.
 MOST_SAMPLES, MOST_BYTES = 100_000, 4 << 30
@@ -78,6 +80,11 @@ class Samples(Sequence[Sample]):
 
 
 def entries_of(module: ir.Module) -> list[EntryPoint]:
+    arguments = (value for function in entry_points(module) for value in arguments_of(function))
+    if not all(getattr(value.type, "has_static_shape", True) for value in arguments):
+        raise UsageError(
+            "a model runs on samples only with sizes or ranges in place of its `?`: give --shape"
+        )
     with module.context:
         return [found.entry for found in read_interfaces(module).values() if not found.specializes]
 

@@ -49,7 +49,7 @@ def skip_padding(module: ir.Module, options: KernelOptions) -> None:
 
 def needed_extents(module: ir.Module, names: Container[str]) -> dict[str, Box]:
     """For each result with one of these names, the elements that the other results need. In normal form."""
-    callee_of, found = callees(functions_by_name(module)), {}
+    callee_of, found = callees(functions_by_name(module)), dict[str, Box]()
     with module.context:
         for function in graphs(module):
             note_valid_updates(function)
