@@ -27,6 +27,7 @@ from dialect_passes._quantizer.footprint import stored_bytes
 from dialect_passes._quantizer.layers import Layer, find_layers, state_names
 from dialect_passes._quantizer.observed import forget_calibration, set_statistics
 from dialect_passes._quantizer.recipe import Recipe, Scheme
+from dialect_passes._quantizer.rounding.reuse import reusing_codes
 from dialect_passes._quantizer.static.plan import values_to_observe
 from dialect_passes._quantizer.switches import add_switches
 from dialect_passes._registry import Registry
@@ -91,6 +92,7 @@ __all__ = [
     "quantize",
     "quantize_model",
     "read_constant",
+    "reusing_codes",
     "set_statistics",
     "state_names",
     "store_halves",

@@ -18,15 +18,23 @@ class Scheme(StrEnum):
     INT4 = "int4"
     W8A8 = "w8a8"
     W4A8 = "w4a8"
+    # With longer groups, and so fewer scales.
+    INT4_COARSE = "int4-coarse"
+    W4A8_COARSE = "w4a8-coarse"
+
+    @property
+    def fine(self) -> "Scheme":
+        """The same with the usual groups."""
+        return Scheme(self.removesuffix("-coarse"))
 
     @property
     def weight_bits(self) -> int | None:
         """Of integer codes. None where the weights stay floats."""
-        return {"int8": 8, "w8a8": 8, "int4": 4, "w4a8": 4}.get(self)
+        return {"int8": 8, "w8a8": 8, "int4": 4, "w4a8": 4}.get(self.fine)
 
     @property
     def quantizes_activations(self) -> bool:
-        return self in (Scheme.W8A8, Scheme.W4A8)
+        return self.fine in (Scheme.W8A8, Scheme.W4A8)
 
 
 @dataclass(frozen=True, init=False)

@@ -24,6 +24,8 @@ from pipeline_ir.traversal import users
 _FINER = {
     Scheme.INT4: Scheme.INT8,
     Scheme.W4A8: Scheme.W8A8,
+    Scheme.INT4_COARSE: Scheme.INT8,
+    Scheme.W4A8_COARSE: Scheme.W8A8,
     Scheme.W8A8: Scheme.INT8,
     Scheme.INT8: Scheme.FLOAT,
 }
@@ -62,7 +64,7 @@ def choose_schemes(layers: Sequence[Layer], scheme: Scheme) -> dict[Layer, Choic
         return dict.fromkeys(layers, Choice(scheme))
     total = sum(layer.size for layer in layers)
     choices = {layer: _by_itself(layer, scheme, total) for layer in layers}
-    budget = total * _SPARED.get(scheme, 0)
+    budget = total * _SPARED.get(scheme.fine, 0)
     budget -= sum(layer.size for layer in layers if choices[layer].reason)
     others = [layer for layer in layers if not choices[layer].reason and layer.size <= budget]
     for layer in sorted(others, key=lambda layer: -_cost(layer, scheme) / layer.size):

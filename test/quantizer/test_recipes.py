@@ -61,7 +61,7 @@ def test_a_file_is_read_as_editors_save_it(tmp_path, encoding):
         ('{"layers": {\n"a": "int8",\n}}', "not valid JSON.* line"),
         ("[]", "has a scheme or layers"),
         ('{"layer": {}}', "no key layer"),
-        ('{"scheme": "INT8"}', "one of float, f16, int8, int4, w8a8, w4a8, not 'INT8'"),
+        ('{"scheme": "INT8"}', "one of float, f16, int8, int4, w8a8, w4a8, .* not 'INT8'"),
         ('{"layers": {"a": 4}}', "the scheme of a must be one of"),
         ('{"layers": ["a"]}', "must map names to schemes"),
         ('{"layers": {"a": "int8", "a": "int4"}}', "a is given twice"),
@@ -94,7 +94,7 @@ def test_the_command_refuses(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Recipe("w8a8", calibrated=True).save("static.json")
     for flags, message in {
-        "--quantize int3": "one of float, f16, int8, int4, w8a8, w4a8, or a recipe's JSON file, not 'int3'",
+        "--quantize int3": "one of float, f16, int8, int4, w8a8, w4a8, int4-coarse, w4a8-coarse, or a",
         "--quantize missing.json": "cannot read the recipe missing.json",
         "--quantize static.json": "Give --calibration",
         "--quantize static.json --save-recipe static.json": "it is an input",

@@ -8,7 +8,8 @@ import onnx
 import pytest
 
 import pipeline
-from dialect_passes import Scheme
+from dialect_passes import Scheme, reusing_codes
+from dialect_passes._quantizer import rounding
 from pipeline import CompileError, InputError, Recipe, UsageError
 from pipeline._driver.quantizing.batches import Sample
 from pipeline._driver.quantizing.mixes import Option, cheapest_mix
@@ -61,8 +62,8 @@ def test_the_mix_holds_on_fresh_data_and_its_recipe_gives_it_again(driver, tmp_p
     np.savez("data.npz", x=random_inputs(12))
     common = "compile", "chain.onnx", "--calibration", "data.npz"
     report = command(*common, "--max-error", "0.015", "--save-recipe", "mix.json", "--json").json()
-    assert Recipe.read("mix.json").layers == {"block.0": "int8", "block.1": "int4", "block.2": "int8"}
-    assert [(x["scheme"], x["layers"]) for x in report["schemes"]] == [("int8", 2), ("int4", 1)]
+    assert Recipe.read("mix.json").layers == {"block.0": "int8", "block.1": "int4-coarse", "block.2": "int8"}
+    assert [(x["scheme"], x["layers"]) for x in report["schemes"]] == [("int8", 2), ("int4-coarse", 1)]
     assert sum(x["bytes"] for x in report["schemes"]) == pytest.approx(report["weight_bytes"], rel=0.05)
     assert report["held_out"]["samples"] == 4
     error = fresh_error("chain.vkm", weights)
@@ -75,10 +76,10 @@ def test_the_mix_holds_on_fresh_data_and_its_recipe_gives_it_again(driver, tmp_p
 @pytest.mark.parametrize(
     ("quantize", "most", "schemes"),
     [
-        (None, 1e300, ["int4", "int4", "int4"]),
+        (None, 1e300, ["int4-coarse"] * 3),
         ("int4", 1e-3, ["f16", "int8", "f16"]),
-        ("w8a8", 0.03, ["w8a8", "w4a8", "w8a8"]),
-        (Recipe("int8", {"*.1": "float", "*.2": "int8"}), 0.3, ["int4", "float", "int8"]),
+        ("w8a8", 0.03, ["w8a8", "w4a8-coarse", "w8a8"]),
+        (Recipe("int8", {"*.1": "float", "*.2": "int8"}), 0.3, ["int4-coarse", "float", "int8"]),
     ],
 )
 def test_the_family_and_the_bound_decide(driver, tmp_path, quantize, most, schemes):
@@ -115,3 +116,14 @@ def test_a_search_needs_two_samples():
         pipeline.compile(model, max_error=0.1)
     with pytest.raises(InputError, match=r"only one call of main.*give two or more"):
         pipeline.compile(model, target="portable", calibration=random_inputs(1), max_error=0.1)
+
+
+def test_weights_are_rounded_once_unless_they_change(monkeypatch):
+    rounded, original = [], rounding._round
+    monkeypatch.setattr(rounding, "_round", lambda *given: rounded.append(given[0].name) or original(*given))
+    weights = random_weights(2)
+    modules = [in_onnx(weights)] * 2 + [in_onnx(weights | {"block.1": -weights["block.1"]})]
+    with reusing_codes():
+        first, again, changed = (str(pipeline.lower(x, "imported", quantize="int4")) for x in modules)
+    assert rounded == ["block.0", "block.1", "block.1"]
+    assert first == again != changed

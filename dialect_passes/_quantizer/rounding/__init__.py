@@ -6,6 +6,7 @@ up for the errors so far. That works as far as their inputs go together, which `
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from dialect_passes._quantizer.recipe import Scheme
 from dialect_passes._quantizer.rounding.correlations import channel_moments, tap_moments
 from dialect_passes._quantizer.rounding.feedback import Feedback, Rounder
 from dialect_passes._quantizer.rounding.grids import INT4, INT8, SYMMETRIC_INT8, Coding, Grid
+from dialect_passes._quantizer.rounding.reuse import reused
 from dialect_passes._quantizer.storing import Rounded
 from pipeline_ir.attributes.calibration import Moments
 from pipeline_ir.blocks import BLOCK
@@ -22,6 +24,7 @@ from pipeline_ir.dtypes import Array
 # Errors are fed back among at most so many taps or channels, which bounds the time and the memory.
 _MOST_TAPS, _MOST_GUESSED, _MOST_OBSERVED = 1024, 1024, 1536
 _ROWS_AT_A_TIME = 1024
+_COARSEST_GROUP = 256
 
 
 def round_weights(
@@ -32,6 +35,11 @@ def round_weights(
     A sum of bytes is scaled once for each row, unless the input `has_blocks` with scales of their own.
     """
     coding = coding_of(layer, scheme, has_blocks=has_blocks)
+    arrays = [layer.weights, *((moments.mean, moments.second) if moments else ())]
+    return reused((layer.name, coding), arrays, partial(_round, layer, coding, moments))
+
+
+def _round(layer: Layer, coding: Coding, moments: Moments | None) -> Rounded:
     (rows, depth), channels = layer.shape, layer.readers[0].channels
     codes = np.empty((rows, depth), np.int8)
     grids = Grid(*np.empty((2, -(-depth // coding.group), rows), np.float32))
@@ -52,6 +60,9 @@ def coding_of(layer: Layer, scheme: Scheme, *, has_blocks: bool = False) -> Codi
         coding = SYMMETRIC_INT8
         if not has_blocks:
             return replace(coding, group=depth)
+    coarse = [size for size in range(BLOCK, _COARSEST_GROUP + 1, BLOCK) if channels % size == 0]
+    if scheme != scheme.fine and coarse:
+        return replace(coding, group=coarse[-1])
     sizes = [size for size in range(coding.group // 2, 2 * coding.group + 1, 4) if channels % size == 0]
     sizes.sort(key=lambda size: (-math.gcd(size, BLOCK), abs(size - coding.group)))
     return replace(coding, group=sizes[0] if sizes else depth if depth <= 2 * coding.group else coding.group)

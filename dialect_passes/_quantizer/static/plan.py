@@ -148,7 +148,7 @@ class StaticPlan:
                     yield Read(first.value, Access.STORED, {first.axis: second.axis}), second.value
 
     def _decide_group(self, group: Group, inputs: Sequence[Input]) -> None:
-        strength = min((_STRENGTHS[self._schemes[found.layer]] for found in inputs), default=1)
+        strength = min((_STRENGTHS[self._schemes[found.layer].fine] for found in inputs), default=1)
         are_images = not inputs or any(found.reader.kind == Kind.CONVOLUTION for found in inputs)
         seen = _merged(group, self._seen, are_images=are_images)
         chosen = choose_range(seen, self._importance(group, inputs), strength)

@@ -1,6 +1,7 @@
 """The pass `quantize-model`, with the steps of it that need a device."""
 
 import warnings
+from contextlib import nullcontext
 from dataclasses import replace
 
 from torch_mlir import ir
@@ -10,8 +11,10 @@ from dialect_passes import (
     Recipe,
     Remark,
     Scheme,
+    find_layers,
     forget_calibration,
     quantize_model,
+    reusing_codes,
     values_to_observe,
 )
 from pipeline._driver.options import Options
@@ -28,9 +31,15 @@ from pipeline_ir.attachments import read_attachments, set_attachments
 
 def quantize(module: ir.Module, options: Options, runner: Runner, remarks: list[Remark]) -> Summary:
     """In place."""
-    sizes, measured = layer_sizes(module), None
-    recipe = _recipe(options).for_layers(sizes)
+    with reusing_codes() if options.max_error else nullcontext():
+        return _quantize(module, options, runner, remarks)
+
+
+def _quantize(module: ir.Module, options: Options, runner: Runner, remarks: list[Remark]) -> Summary:
+    recipe, measured = _recipe(options), None
     if options.calibration is not None:
+        # A wrong name should wait for no long work.
+        recipe = recipe.for_layers([layer.name for layer in find_layers(module)]) if recipe.layers else recipe
         samples = read_samples(options.calibration, module, options.progress)
         seen, held_out = hold_out(samples) if recipe.held_out else (samples, ())
         calibrate(module, seen, runner, values_to_observe(module, recipe))
@@ -39,6 +48,7 @@ def quantize(module: ir.Module, options: Options, runner: Runner, remarks: list[
             recipe, measured = found.recipe, HeldOut(most, len(held_out), found.errors)
     if options.before_rounding:
         options.before_rounding(module)
+    sizes = layer_sizes(module)
     chosen = quantize_model(module, recipe, remarks)
     forget_calibration(module)
     set_attachments(module, read_attachments(module) | {ATTACHMENT: recipe_json(chosen)})

@@ -10,12 +10,16 @@ from pipeline._driver.quantizing.costs import layer_costs
 from pipeline._driver.quantizing.mixes import Mix, Option, cheapest_mix
 from pipeline._driver.quantizing.runner import Runner
 
-_WEIGHTS_ONLY = (Scheme.INT4, Scheme.INT8, Scheme.F16)
-_WITH_ACTIVATIONS = (Scheme.W4A8, Scheme.W8A8, Scheme.INT8, Scheme.F16)
+_WEIGHTS_ONLY = (Scheme.INT4_COARSE, Scheme.INT4, Scheme.INT8, Scheme.F16)
+_WITH_ACTIVATIONS = (Scheme.W4A8_COARSE, Scheme.W4A8, Scheme.W8A8, Scheme.INT8, Scheme.F16)
 # int8 is as small as w8a8, and closer. It is priced higher where the user wants integer arithmetic.
 _FLOAT_ARITHMETIC = 1.5
-# f16 has three bits more than int8 has for its largest weight, so its error is not worth measuring.
-_F16_TO_INT8 = 1 / 16
+# A scheme whose error follows well enough from that of another, with the usual ratio of the two.
+_ALIKE = {
+    Scheme.INT4_COARSE: (Scheme.INT4, 0.72),
+    Scheme.W4A8_COARSE: (Scheme.W4A8, 0.75),
+    Scheme.INT8: (Scheme.F16, 0.06),
+}
 # No rounding is free, even if these samples do not show it.
 _LEAST_ERROR = 1e-7
 # A later mix may have this much less of a budget, and still need no more measurements.
@@ -47,11 +51,12 @@ class Planner:
 
     def _record(self, name: str, scheme: Scheme, error: float) -> None:
         self._errors[name, scheme] = max(error, _LEAST_ERROR)
-        if scheme == Scheme.INT8:
-            self._errors[name, Scheme.F16] = max(error * _F16_TO_INT8, _LEAST_ERROR)
+        if scheme in _ALIKE:
+            finer, ratio = _ALIKE[scheme]
+            self._errors[name, finer] = max(error * ratio, _LEAST_ERROR)
         if error == 0 and scheme.weight_bits == 4:
             # Other inputs may reach it, as in a branch that these did not take.
-            del self._prices[name][scheme]
+            self._prices[name] = {x: price for x, price in self._prices[name].items() if x.weight_bits != 4}
 
     def _option(self, name: str, scheme: Scheme) -> Option:
         """What is not yet measured counts as free, so that it is tried."""
@@ -70,6 +75,7 @@ def _prices(layer: Layer, a8: bool) -> dict[Scheme, float]:
     a8 = a8 and any(reader.activation is not None for reader in layer.readers)
     whole, prices = stored_bytes(layer, Scheme.FLOAT), dict[Scheme, float]()
     for scheme in _WITH_ACTIVATIONS if a8 else _WEIGHTS_ONLY:
-        if (size := stored_bytes(layer, scheme)) < whole:
+        size = stored_bytes(layer, scheme)
+        if size < (whole if scheme == scheme.fine else min(whole, stored_bytes(layer, scheme.fine))):
             prices[scheme] = size * _FLOAT_ARITHMETIC if a8 and scheme == Scheme.INT8 else size
     return prices | {Scheme.FLOAT: whole}

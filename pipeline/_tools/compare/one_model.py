@@ -105,6 +105,6 @@ def _advice(layers: Sequence[RankedLayer]) -> Iterator[str]:
     if any(layer.spared_as for layer in layers):
         yield "A layer that the quantizer spared is listed with what it would have cost."
     if worst := next((layer for layer in layers if layer.cost and not layer.spared_as), None):
-        wider = _NEXT_WIDER.get(Scheme(worst.scheme), Scheme.FLOAT)
+        wider = _NEXT_WIDER.get(Scheme(worst.scheme).fine, Scheme.FLOAT)
         line = f'{json.dumps(worst.name, ensure_ascii=False)}: "{wider}"'
         yield f"To spare the worst layer, use --save-recipe, write {line} there, and give it to --quantize."
