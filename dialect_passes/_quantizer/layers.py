@@ -25,7 +25,6 @@ from pipeline_ir.values import size_of, type_of
 
 __all__ = ["Kind", "Layer", "LeftAlone", "Reader", "find_layers", "state_names", "survey"]
 
-ALREADY_QUANTIZED = "its weights are already quantized"
 # Added to attention's scores, numbers as low as these hide a key. Some embeddings reach a few hundred.
 _HIDING = {Kind.TABLE: -100, Kind.EMBEDDING: -9000}
 
@@ -128,7 +127,9 @@ def _readers(root: ir.Operation) -> Iterator[tuple[Reader, Source]]:
 def _weights(reader: Reader, source: Source) -> Array | str:
     """What a reader reads, or why that is no layer."""
     if source.has_codes or not is_float(type_of(reader.value)):
-        return ALREADY_QUANTIZED
+        return "its weights are already quantized"
+    if not reader.op.name.startswith(("linalg.", "tensor.")):
+        return "it goes to an op that is kept whole, or that only a plugin knows"
     if any(EXACT.is_on(constant.owner.operation) for constant in source.constants):
         return "its numbers are marked as exact"
     if reader.kind == Kind.EMBEDDING and _holds_factors(reader.op.result):
@@ -142,8 +143,16 @@ def _weights(reader: Reader, source: Source) -> Array | str:
     is_on_or_off = 0 in (least, most) and ((array == least) | (array == most)).all()
     if is_on_or_off or least <= _HIDING.get(reader.kind, -math.inf):
         return "it is a mask"
+    if reader.kind == Kind.TABLE and _holds_coordinates(array):
+        return "it looks like a grid of coordinates"
     units = [axis for axis in range(array.ndim) if axis not in reader.axes]
     return array.transpose(*units, *reader.axes)[(0,) * len(units)]
+
+
+def _holds_coordinates(table: Array) -> bool:
+    """Such as a detector's anchors, which take small offsets. They have one sign, or few values."""
+    rarer_sign = min(np.count_nonzero(table < 0), np.count_nonzero(table > 0))
+    return rarer_sign < table.size // 20 or np.unique(table).size <= 2 * math.isqrt(table.size)
 
 
 def _holds_factors(rows: ir.Value) -> bool:

@@ -16,6 +16,7 @@ from dialect_passes._moves.origins import HORIZON
 from dialect_passes._quantizer.sources import Source
 from pipeline_ir.affine import loops_in
 from pipeline_ir.elements import number_of
+from pipeline_ir.opaque import is_opaque
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import captured_values, nested_ops, producer, users
 from pipeline_ir.values import is_tensor, shape_of, size_of
@@ -93,6 +94,8 @@ def find_readers(ops: Sequence[ir.Operation], sources: Mapping[ir.Value, Source]
             readers += _embedding(op, move.source, list(move.followed()), sources)
         elif (loops := Structured.of(op)) and op.result not in sources:
             readers += (*_product(loops, sources), *_lookups(loops, sources), *_tables(loops, sources))
+        elif op.name == "func.call" or is_opaque(op):
+            readers += _passed_on(op, sources)
     # A gather of whole matrices belongs to the product that follows it.
     taken = {(reader.user, reader.value) for reader in readers if reader.user != reader.op}
     return [reader for reader in readers if (reader.op, reader.value) not in taken]
@@ -178,6 +181,13 @@ def _tables(op: Structured, sources: Mapping[ir.Value, Source]) -> Iterator[Read
             long = (n for n in range(1, len(axes)) if math.prod(shape[x] for x in axes[n:]) >= _TABLE_ROW)
             cut = max(long, default=1)
             yield Reader(op.op, Kind.TABLE, path.value, path.user, axes[:cut], axes[cut:])
+
+
+def _passed_on(op: ir.Operation, sources: Mapping[ir.Value, Source]) -> Iterator[Reader]:
+    """Only so that a remark can name these weights, since what the op does with them is not known."""
+    for value in op.operands:
+        if len(axes := _long_axes(value)) > 1 and value in sources and sources[value].accounts_for(value):
+            yield Reader(op, Kind.LINEAR, value, op, axes[:1], axes[1:])
 
 
 def _is_only_added(element: ir.Value) -> bool:
