@@ -124,6 +124,7 @@ class Stateful(Three):
         self.register_buffer("total", torch.zeros(2, 8))
 
 
+@slow
 def test_state_carries_and_starts_anew_in_each_part(driver, monkeypatch):
     monkeypatch.setattr(observing, "MOST_BYTES", 2 * 64)
     data, activities = batches((2,), (2,), (2,)), []

@@ -78,6 +78,8 @@ FORMS = {
     "reused buffer": reusing_its_buffer,
     "loader": lambda: loader(3),
     "data set": lambda: loader(1).dataset,
+    "a list by input": lambda: {"x": list(torch.tensor(X, requires_grad=True))},
+    "a list by entry": lambda: {"main": list(X.reshape(5, 2, 8))},
     "by entry": lambda: [{"main": (X[:4],)}, {"main": {"x": X[4:]}}],
 }
 
@@ -110,6 +112,8 @@ def test_entry_points_take_turns(read):
     samples = read(saved(**{"encode/x": X[:4], "decode/x": X[:8], "decode/step": np.arange(4)}), TWO)
     assert [sample.entry for sample in samples] == ["encode", "decode", "decode"] * 2
     assert samples[-1].inputs[1].shape == () and samples[-1].inputs[1] == 3
+    iterables = {"encode": iter([X[:2], X[2:4]]), "decode": [(X[:2], 5)]}
+    assert [sample.entry for sample in read(iterables, TWO)] == ["encode", "decode", "encode"]
     assert [sample.entry for sample in read([(X[:2], 5), X[:2]], TWO)] == ["decode", "encode"]
 
 

@@ -184,10 +184,7 @@ def _is_data(value: object) -> bool:
 
 def _cut(entry: EntryPoint, item: object) -> _Cut:
     given, left_out = _inputs(entry, item)
-    arrays = [
-        value if isinstance(value, StoredArray) else to_array(value, tensor.dtype)
-        for value, tensor in zip(given, entry.inputs, strict=True)
-    ]
+    arrays = [_as_source(value, tensor.dtype) for value, tensor in zip(given, entry.inputs, strict=True)]
     pairs = list(zip(arrays, entry.inputs, strict=True))
     for array, tensor in pairs:
         if array.dtype.kind in "USO":
@@ -222,6 +219,12 @@ def _cut(entry: EntryPoint, item: object) -> _Cut:
         shapes = ", ".join(f"{tensor.name} {list(array.shape)}" for array, tensor in pairs)
         raise InputError(f"the inputs of {describe(entry)} have different numbers of samples: {shapes}")
     return _Cut(entry, arrays, int(np.ceil(max(counts, default=1))), rows, left_out)
+
+
+def _as_source(value: object, dtype: str) -> _Source:
+    if isinstance(value, list | tuple) and any(map(_is_data, value)):
+        return to_array([to_array(part) for part in value])
+    return value if isinstance(value, StoredArray) else to_array(value, dtype)
 
 
 def _as_batch(array: _Source) -> Array:

@@ -1,5 +1,6 @@
 """The samples to calibrate or compare on. They are read once, checked, and kept in a temporary file."""
 
+import heapq
 import math
 import os
 import tempfile
@@ -113,11 +114,11 @@ def read_samples(
     if isinstance(data, str | os.PathLike):
         with open_npz(Path(data)) as arrays:
             keep(batcher.add(arrays, source))
-    elif _is_one_item(data, entries):
+    elif _is_one_item(data, entries) and not _has_iterables(data, entries):
         keep(batcher.add(data, source))
     else:
-        for number, item in enumerate(_items(data, source)):
-            _check_count(number + 1, source)
+        for count, (number, item) in enumerate(_items(data, entries, source), 1):
+            _check_count(count, source)
             keep(batcher.add(item, source, number))
     keep(batcher.finish())
     if not stored or (not spool.size and stored[0].inputs):
@@ -129,17 +130,37 @@ def _is_one_item(data: object, entries: Sequence[EntryPoint]) -> bool:
     """Whether it is like an `.npz`, with all the samples in an array for each input."""
     if isinstance(data, Mapping) or hasattr(data, "dtype"):
         return True
-    are_arrays = isinstance(data, tuple) and all(hasattr(part, "dtype") for part in data)
-    return are_arrays and bool(data) and all(len(entry.inputs) > 1 for entry in entries)
+    if not isinstance(data, tuple | list) or not any(hasattr(part, "dtype") for part in data):
+        return False
+    # No sample is a single array, so these are the inputs.
+    return all(len(entry.inputs) > 1 for entry in entries)
 
 
-def _items(data: Any, source: str) -> Iterable[object]:
+def _has_iterables(data: object, entries: Sequence[EntryPoint]) -> bool:
+    """Whether it is `{entry: iterable}`."""
+    inputs = {tensor.name for entry in entries for tensor in entry.inputs}
+    by_name = {entry.name: entry for entry in entries if entry.name not in inputs}
+    if not isinstance(data, Mapping) or not data.keys() <= by_name.keys():
+        return False
+    return not all(_is_one_item(own, [by_name[name]]) for name, own in data.items())
+
+
+def _items(data: Any, entries: Sequence[EntryPoint], source: str) -> Iterator[tuple[int, object]]:
+    """Each with its place in its own iterable."""
+    if isinstance(data, Mapping):
+        streams = [_addressed(entry, data[entry.name], source) for entry in entries if entry.name in data]
+        return heapq.merge(*streams, key=lambda numbered: numbered[0])
     if isinstance(data, Iterable):
-        return data
+        return enumerate(data)
     if not (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
         raise InputError(f"{source} must be an iterable of inputs or the path of an .npz, not {data!r}")
     # A data set in PyTorch's style may not end by an IndexError.
-    return (data[number] for number in range(len(data)))
+    return ((number, data[number]) for number in range(len(data)))
+
+
+def _addressed(entry: EntryPoint, data: object, source: str) -> Iterator[tuple[int, object]]:
+    items = _items([data] if _is_one_item(data, [entry]) else data, [entry], source)
+    return ((number, {entry.name: item}) for number, item in items)
 
 
 def _check_count(count: int, source: str) -> None:
