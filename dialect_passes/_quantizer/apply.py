@@ -34,7 +34,7 @@ def quantize_model(
     for other in others:
         message = f"{other.name} is left alone: {other.reason}"
         remarks.append(Remark(PASS_NAME, "constant", False, message, other.location))
-    write_schemes(module, schemes)
+    remarks += write_schemes(module, schemes)
     return replace(recipe, layers={layer.name: scheme for layer, scheme in schemes.items()})
 
 
@@ -45,7 +45,8 @@ def store_halves(module: ir.Module) -> list[Remark]:
     return [_remark(layer, Scheme.F16, "the precision allows it") for layer in layers]
 
 
-def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]) -> None:
+def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]) -> list[Remark]:
+    """The remarks name the inputs that calibration gave no range."""
     with module.context:
         static = StaticPlan(schemes)
         dynamic = {
@@ -65,6 +66,16 @@ def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]
         erase_floats(schemes)
         static.write()
         round_inputs(chain.from_iterable(dynamic.values()))
+    return [
+        Remark(
+            PASS_NAME,
+            "range",
+            False,
+            f"the input of {layer.name} is not static: {why.reason}",
+            layer.location,
+        )
+        for layer, why in static.declined.items()
+    ]
 
 
 def _remark(layer: Layer, scheme: Scheme, reason: str) -> Remark:

@@ -8,7 +8,7 @@ that it can sum in integers. Its weights make up the difference. That is SmoothQ
 """
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
+from functools import partial
 
 import ml_dtypes
 import numpy as np
@@ -17,9 +17,11 @@ from torch_mlir import ir
 from dialect_passes._quantizer.static.groups import Group
 from dialect_passes._quantizer.static.inputs import Input
 from dialect_passes._quantizer.static.ranges import Range
+from dialect_passes._quantizer.storing import takes_f32
+from pipeline_ir import build
 from pipeline_ir.casts import Rounding, dequantize, quantize
 from pipeline_ir.dtypes import dtype_of
-from pipeline_ir.editing import before, clone_ops
+from pipeline_ir.editing import before
 from pipeline_ir.quantization import Quantization
 from pipeline_ir.traversal import asks_size, producer
 from pipeline_ir.values import type_of
@@ -68,16 +70,24 @@ def write_casts(
             if not asks_size(op):
                 op.operands[operand] = unused[-1]
     for found in inputs:
-        op, value, own = found.reader.op, found.value, parameters[found.value]
-        is_shared = value in codes or _block_of(value) == op.block
-        unused.append(op.operands[found.reader.activation])
+        op, value = found.reader.op, found.value
+        unused.append(op.operands[found.operand])
         with before(op):
-            single = replace(own, scales=np.asarray(own.scales.max()), zeros=np.asarray(own.zeros.max()))
-            floats = dequantize(codes_of(value) if is_shared else rounding(value), single)
-            for view in found.path:
-                floats = clone_ops([view], {view.operands[0]: floats})[0].result
-        op.operands[found.reader.activation] = floats
+            # A tensor that only a branch needs as codes is rounded in there.
+            is_shared = value in codes or _block_of(value) == op.block
+            _connect(found, codes_of(value) if is_shared else rounding(value), parameters[value])
     return unused
+
+
+def _connect(found: Input, codes: ir.Value, own: Quantization) -> None:
+    """In f32 whatever the model's type, since a kernel cannot sum codes whose floats are rounded."""
+    op, operand = found.reader.op, found.operand
+    floats = dequantize(codes, Quantization.make(own.storage, own.scales.max(), own.zeros.max()))
+    for move in found.path:
+        floats = move.replay(floats, None if move.filler is None else build.scalar(move.filler, "f32"))
+    if own.expressed != "f32" and not takes_f32(op, operand):
+        floats = build.elementwise([floats], own.expressed, partial(build.convert, element=own.expressed))
+    op.operands[operand] = floats
 
 
 def _after(value: ir.Value) -> ir.InsertionPoint:

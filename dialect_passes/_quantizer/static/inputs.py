@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from torch_mlir import ir
 
-from dialect_passes._moves import read_move
+from dialect_passes._moves import Move, read_move
 from dialect_passes._quantizer.layers import Layer, Reader
-from dialect_passes._quantizer.static.steps import mask_filler
+from dialect_passes._quantizer.static.masks import read_mask
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import producer
 from pipeline_ir.values import shape_of
@@ -16,9 +16,11 @@ from pipeline_ir.values import shape_of
 class Input:
     layer: Layer
     reader: Reader
+    # Its position among the operands of the reader.
+    operand: int
     value: ir.Value
-    # The ops from `value` to the reader, in order.
-    path: list[ir.Operation]
+    # From `value` to the reader.
+    path: list[Move]
     # That of `value` whose indices pick weights of their own. A grouped convolution has no single one.
     axis: int | None
 
@@ -31,25 +33,14 @@ def inputs_of(layer: Layer) -> list[Input]:
 
 def _input(layer: Layer, reader: Reader, operand: int) -> Input:
     value, axis = reader.op.operands[operand], _channel_axis(reader, operand)
-    path: list[ir.Operation] = []
-    while op := producer(value):
-        # A part may have a far smaller range than the whole, as the first token of a sentence has.
-        if (
-            (move := read_move(op))
-            and move.is_free_in_a_contraction
-            and move.kind not in ("slice", "broadcast")
-        ):
-            source, ops, followed = move.source, move.ops, move.followed()
-        elif (loops := Structured.of(op)) and mask_filler(loops) == 0:
-            source, ops, followed = op.operands[0], [op], loops.followed(0)
-        else:
+    path: list[Move] = []
+    while (move := read_move(op := producer(value)) or read_mask(op)) and move.is_free_in_a_contraction:
+        sources = {to: dim for dim, to in move.followed().items()}
+        # A slice may have a far smaller range than the whole, as the first token of a sentence has.
+        if move.kind in ("slice", "broadcast") or (axis is not None and axis not in sources):
             break
-        if axis is not None:
-            if axis not in followed.values():
-                break
-            axis = next(dim for dim, to in followed.items() if to == axis)
-        value, path = source, [*reversed(ops), *path]
-    return Input(layer, reader, value, path, axis)
+        value, axis, path = move.source, None if axis is None else sources[axis], [move, *path]
+    return Input(layer, reader, operand, value, path, axis)
 
 
 def _channel_axis(reader: Reader, operand: int) -> int | None:

@@ -47,10 +47,10 @@ def values_to_observe(module: ir.Module, recipe: Recipe) -> list[tuple[ir.Value,
 
 
 class StaticPlan:
-    """For a module without statistics, it is empty. `declined` tells why a reader has no static input."""
+    """Empty for a module without statistics. `declined` tells why an input of a layer is not static."""
 
     def __init__(self, schemes: Mapping[Layer, Scheme]) -> None:
-        self.declined: dict[Reader, Declined] = {}
+        self.declined: dict[Layer, Declined] = {}
         self._schemes = schemes
         self._seen: dict[ir.Value, Statistics] = {}
         self._parameters: dict[ir.Value, Quantization] = {}
@@ -110,7 +110,7 @@ class StaticPlan:
             return
         for found in wanted:
             if declined := self._look_up(found.value):
-                self.declined[found.reader] = declined
+                self.declined[found.layer] = declined
             else:
                 self._inputs[found.reader] = found
         chains = find_chains(inputs, list(self._inputs.values()))
@@ -153,10 +153,10 @@ class StaticPlan:
         seen = _merged(group, self._seen, are_images=are_images)
         chosen = choose_range(seen, self._importance(group, inputs), strength)
         if isinstance(chosen, Declined):
-            for reader in (found.reader for found in inputs):
-                self.declined[reader] = chosen
-                del self._inputs[reader]
-                self._epilogues.pop(reader, None)
+            for found in inputs:
+                self.declined[found.layer] = chosen
+                del self._inputs[found.reader]
+                self._epilogues.pop(found.reader, None)
         else:
             self._parameters |= parameters_of(group, chosen)
 

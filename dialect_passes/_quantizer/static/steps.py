@@ -9,11 +9,11 @@ from torch_mlir import ir
 from dialect_passes._moves import Move, read_move
 from dialect_passes._moves.cat import Cat
 from dialect_passes._moves.views import Slice
+from dialect_passes._quantizer.static.masks import read_mask
 from pipeline_ir.attributes import KEPT
 from pipeline_ir.dtypes import is_float
-from pipeline_ir.elements import number_of
 from pipeline_ir.structured import Structured, read_values
-from pipeline_ir.traversal import has_one_user, producer
+from pipeline_ir.traversal import has_one_user
 from pipeline_ir.values import is_plain_tensor, shape_of, type_of
 
 
@@ -58,23 +58,12 @@ def read_step(op: ir.Operation) -> Step | None:
         return None
     if cat := Cat.of(op):
         return Step([op], [_part(cat, value, span.start) for value, span in cat.parts])
-    if move := read_move(op):
+    if move := read_move(op) or read_mask(op):
         return Step(move.ops, [_moved(move)], is_reduction=move.kind == "max pool")
     if (loops := Structured.of(op)) is None or not loops.is_pure:
         return None
-    if (filler := mask_filler(loops)) is not None:
-        return Step([op], [Read(loops.operands[0], Access.STORED, loops.followed(0), is_moved=filler == 0)])
     reads = [_operand(loops, value) for value in read_values(op) if is_plain_tensor(value)]
     return Step([op], reads, is_reduction=not loops.is_parallel)
-
-
-def mask_filler(loops: Structured) -> float | None:
-    """The number that an op puts in the padding of a range, if that is all it does."""
-    select = producer(loops.yielded, "arith.select")
-    if select is None or loops.first_output != 1 or not loops.is_parallel or not loops.is_aligned(0):
-        return None
-    element = loops.body.arguments[0]
-    return number_of(select.operands[2]) if select.operands[1] == element and has_one_user(element) else None
 
 
 def _part(cat: Cat, value: ir.Value, start: object) -> Read:
