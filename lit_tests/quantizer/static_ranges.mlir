@@ -64,11 +64,11 @@ func.func @outlying_channel(%x: tensor<8x3xf32> {pipeline.statistics = {axis = 1
 // CHECK-NOT: quant.qcast
 // CHECK-COUNT-5: math.roundeven
 // CHECK-NOT: quant.qcast
-// WHY: the input of tokens is not static: a range that holds its outliers would round the rest away
-// WHY: the input of masked is not static: it holds infinities, or numbers that serve as such
-// WHY: the input of infinite is not static: it holds infinities, or numbers that serve as such
-// WHY: the input of dead is not static: calibration saw only zeros in it
-// WHY: the input of unseen is not static: calibration has not seen it
+// WHY-DAG: the input of tokens is not static: a range that holds its outliers would round the rest away
+// WHY-DAG: the input of masked is not static: it holds infinities, or numbers that serve as such
+// WHY-DAG: the input of infinite is not static: it holds infinities, or numbers that serve as such
+// WHY-DAG: the input of dead is not static: calibration saw only zeros in it
+// WHY-DAG: the input of unseen is not static: calibration has not seen it
 !t = tensor<8x2xf32>
 !w = tensor<2x2xf32>
 func.func @dynamic(
