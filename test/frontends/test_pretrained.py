@@ -346,4 +346,37 @@ def test_every_command_takes_a_folder(tmp_path, driver, monkeypatch):
     assert "PyTorch" in command("verify", "model", *shape, "--quantize", "int8").succeeded()
     command("bench", "model", *shape).succeeded()
     quiet = process("compile", "model", *shape)
-    assert quiet.succeeded() and all(line.startswith("Importing") for line in quiet.stderr.splitlines())
+    assert quiet.succeeded() and all(line.endswith(" s)") for line in quiet.stderr.splitlines())
+
+
+def sentences(name):
+    return transformers.AutoTokenizer.from_pretrained(name)(
+        TEXTS, TEXTS[::-1], padding=True, return_tensors="np"
+    )
+
+
+def photos(name):
+    return transformers.AutoImageProcessor.from_pretrained(name)(pictures((300, 400)), return_tensors="np")
+
+
+def speech(name):
+    extractor = transformers.AutoFeatureExtractor.from_pretrained(name)
+    return extractor(recordings(20_000), sampling_rate=16000, return_tensors="np")
+
+
+PUBLISHED = {
+    "cross-encoder/ms-marco-MiniLM-L6-v2": ("BertForSequenceClassification", sentences),
+    "microsoft/resnet-18": ("ResNetForImageClassification", photos),
+    "facebook/dinov2-small": ("Dinov2Model", photos),
+    "openai/whisper-tiny": ("WhisperModel", speech),
+    "facebook/wav2vec2-base-960h": ("Wav2Vec2ForCTC", speech),
+}
+
+
+@pytest.mark.models
+@pytest.mark.parametrize("name", PUBLISHED)
+def test_a_published_model_matches_transformers(name, driver):
+    architecture, inputs = PUBLISHED[name]
+    network = getattr(transformers, architecture).from_pretrained(name)
+    with pipeline.load(pipeline.compile(name)) as model:
+        check(model, network.encoder if network.config.is_encoder_decoder else network, inputs(name))

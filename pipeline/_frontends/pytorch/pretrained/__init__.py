@@ -7,8 +7,7 @@ among which `sentences` computes a sentence embedding.
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pipeline._extras import require_extra
 from pipeline._frontends.common.shapes import Shapes
@@ -17,26 +16,22 @@ from pipeline._frontends.pytorch.quiet import quietly
 from pipeline._hub import Repository
 from pipeline_ir.progress import report
 
-
-@dataclass
-class Pretrained:
-    module: Any
-    example_inputs: Any
-    # What was chosen for the user, and what they may expect but do not get.
-    notes: list[str] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+if TYPE_CHECKING:
+    from pipeline._frontends.pytorch.pretrained.loading import Pretrained
 
 
 def load_pretrained(
     repository: Repository, example_inputs: Any, shapes: Sequence[Shapes], *, with_decoder: bool
-) -> Pretrained:
-    """`with_decoder` gives an encoder-decoder as transformers has it, for `with_static_cache`."""
+) -> "Pretrained":
+    """Without `with_decoder`, an encoder-decoder gives its encoder."""
     require_extra("transformers", "Hugging Face models other than language models")
     with TRACING, quietly():
         report("starting transformers")
-        from pipeline._frontends.pytorch.pretrained.loading import load
+        from pipeline._frontends.pytorch.pretrained.loading import load_encoder_decoder, load_network
 
-        pretrained = Pretrained(*load(repository, example_inputs, shapes, with_decoder))
+        if with_decoder:
+            return load_encoder_decoder(repository, example_inputs)
+        pretrained = load_network(repository, example_inputs, shapes)
     for warning in pretrained.warnings:
         warnings.warn(warning, stacklevel=1)
     return pretrained

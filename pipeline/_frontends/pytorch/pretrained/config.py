@@ -52,7 +52,8 @@ def model_class(repository: Repository, config: PreTrainedConfig, *, has_head: b
     names = config.architectures or []
     if config.model_type == "timm_wrapper" and config.num_labels:
         names = ["TimmWrapperForImageClassification"]
-    if not (names and has_head):
+    # Of what has no head, T5's encoder has a class of its own.
+    if not names or not (has_head or names[0].endswith("EncoderModel")):
         if type(config) not in AutoModel._model_mapping:
             raise CompileError(f"{repository}: its config names no architecture")
         bases = AutoModel._model_mapping[type(config)]

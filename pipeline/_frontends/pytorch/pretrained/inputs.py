@@ -27,9 +27,10 @@ _VOCABULARY_FILES = ("vocab.*", "merges.txt", "*.model", "*.spm", "*.codes")
 # Memory is reserved for the largest call, so the default ranges stop at these.
 _MOST_BATCH = 8
 _MOST_TOKENS = 2048
-_MOST_PIXELS = 8 * 256 * 256
-_MOST_LOGITS = 1 << 27
 _SECONDS = (0.1, 30)
+_MOST_PIXELS = 8 * 256 * 256
+# For a batch. One text may have twice as many.
+_MOST_LOGITS = 1 << 26
 # Where the model states nothing.
 _USUAL_TOKENS, _USUAL_SIDE, _USUAL_RATE = 512, 224, 16_000
 # A processor that keeps an image's proportions shows its range on these.
@@ -55,7 +56,7 @@ class Inputs:
                 self.defaults.setdefault(dimension, (min(sizes), max(sizes)))
 
     def examples(self, shapes: Shapes, *, largest: bool = False) -> dict[str, torch.Tensor]:
-        """One of each, at the least sizes or at the largest. Tracing sees no values."""
+        """At the least sizes, or at the largest. Tracing sees no values, so a mask of ones fixes nothing."""
         return {
             name: torch.ones([span(size)[largest] for size in shape], dtype=self.dtypes[name])
             for name, shape in fix_shapes(self.declared, shapes, self.defaults).items()
@@ -105,16 +106,16 @@ def _add_text(
     else:
         names = [TOKENS, MASK, *["token_type_ids"] * (getattr(text, "type_vocab_size", 0) > 1)]
     # No limit is written as -1, or as 1e30.
-    longest = min(
-        (limit for limit in limits if type(limit) is int and 0 < limit < 1e9), default=_USUAL_TOKENS
-    )
-    # Each token of a masked language model has a logit for every word.
-    tokens = _MOST_LOGITS // text.vocab_size if kind.__name__.endswith(("MaskedLM", "PreTraining")) else None
-    longest = min(longest, _MOST_TOKENS, tokens or longest)
-    inputs.defaults |= {
-        BATCH: _batch(tokens // 2 // longest if tokens else _MOST_BATCH),
-        LENGTH: (1, longest),
-    }
+    stated = [limit for limit in limits if type(limit) is int and 0 < limit < 1e9]
+    batch, longest = _MOST_BATCH, min(min(stated, default=_USUAL_TOKENS), _MOST_TOKENS)
+    if kind.__name__.endswith(("ForMaskedLM", "ForPreTraining")):
+        # Each token has a logit for every word.
+        longest = min(longest, 2 * _MOST_LOGITS // text.vocab_size)
+        batch = _MOST_LOGITS // (longest * text.vocab_size)
+    elif kind.__name__.endswith("ForSequenceClassification") and getattr(text, "pad_token_id", 0) is None:
+        # It could not find where each text of a batch ends.
+        batch = 1
+    inputs.defaults |= {BATCH: _batch(batch), LENGTH: (1, longest)}
     for name in names:
         inputs.declared[name], inputs.dtypes[name] = [BATCH, LENGTH], torch.int64
 
