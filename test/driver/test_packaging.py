@@ -184,6 +184,12 @@ def test_the_litert_extra_alone_compiles_and_verifies(install_extra, driver):
 
 
 @pytest.mark.models
+def test_the_transformers_extra_alone_compiles_by_name(install_extra, driver):
+    install_extra("transformers")
+    assert "pixel_values" in pipeline_command("compile", "microsoft/resnet-18", "--quantize", "int8")
+
+
+@pytest.mark.models
 def test_the_torch_extra_alone_runs_the_readme(install_extra, driver):
     """PyTorch's usual build takes gigabytes, which is why this is not among the quick tests."""
     install_extra("torch")
