@@ -10,39 +10,22 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import torch
-from torchao.quantization import IntxWeightOnlyConfig, PerAxis, quantize_
-from transformers import AutoModel, AutoTokenizer
+from transformers import AutoTokenizer
 
 import pipeline
 
-BATCH, LONGEST = 8, 256
+BATCH = 8
 
 
-class SentenceEncoder(torch.nn.Module):
-    def __init__(self, name):
-        super().__init__()
-        self.model = AutoModel.from_pretrained(name, dtype=torch.float32).eval()
-        quantize_(self.model, IntxWeightOnlyConfig(torch.int8, PerAxis(0)))
-
-    def forward(self, tokens, mask):
-        states = self.model(input_ids=tokens, attention_mask=mask).last_hidden_state
-        return torch.nn.functional.normalize((states * mask[..., None]).sum(1))
-
-
-def compile_encoder(encoder, longest):
-    example, shape = torch.ones(1, 1, dtype=torch.int64), [(1, BATCH), (1, longest)]
-    return pipeline.compile(encoder, (example, example), shapes={"tokens": shape, "mask": shape})
-
-
-def embed(model, tokenizer, texts, longest):
+def embed(model, tokenizer, texts):
+    """A vector of length 1 for each text."""
+    options = {"padding": True, "truncation": True, "max_length": model["main"].inputs[0].shape[1]}
     batches = (
-        tokenizer(
-            texts[at : at + BATCH], padding=True, truncation=True, max_length=longest, return_tensors="np"
-        )
+        tokenizer(texts[at : at + BATCH], **options, return_tensors="np")
         for at in range(0, len(texts), BATCH)
     )
-    return np.concatenate([model(batch["input_ids"], batch["attention_mask"]) for batch in batches])
+    vectors = np.concatenate([model(**batch)[-1] for batch in batches])
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
 def main(arguments=None):
@@ -59,9 +42,12 @@ def main(arguments=None):
     if not lines:
         parser.error(f"{options.file} has no text")
     tokenizer = AutoTokenizer.from_pretrained(options.model)
-    longest = min(LONGEST, tokenizer.model_max_length)
-    with pipeline.load(compile_encoder(SentenceEncoder(options.model), longest)) as model:
-        vectors, wanted = (embed(model, tokenizer, texts, longest) for texts in (lines, options.queries))
+    with pipeline.load(
+        pipeline.compile(options.model, quantize="int8", dims={"batch_size": (1, BATCH)})
+    ) as model:
+        if model["main"].outputs[-1].name != "sentence_embedding":
+            parser.error(f"{options.model} is not a model of sentence-transformers")
+        vectors, wanted = (embed(model, tokenizer, texts) for texts in (lines, options.queries))
         for query, scores in zip(options.queries, wanted @ vectors.T, strict=True):
             print(query)
             for best in np.argsort(-scores)[: options.top]:

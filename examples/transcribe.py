@@ -11,9 +11,7 @@ import wave
 from pathlib import Path
 
 import numpy as np
-import torch
-from torchao.quantization import IntxWeightOnlyConfig, PerAxis, quantize_
-from transformers import GenerationConfig, WhisperForConditionalGeneration, WhisperProcessor
+from transformers import GenerationConfig, WhisperProcessor
 
 import pipeline
 
@@ -21,17 +19,8 @@ import pipeline
 CONTEXT = 228
 
 
-def load_quantized(name):
-    whisper = WhisperForConditionalGeneration.from_pretrained(name, dtype=torch.float32).eval()
-    words = whisper.get_decoder().embed_tokens
-    config = IntxWeightOnlyConfig(torch.int8, PerAxis(0))
-    quantize_(whisper, config, lambda layer, _: isinstance(layer, torch.nn.Linear) or layer is words)
-    return whisper
-
-
-def compile_whisper(whisper):
-    features = torch.zeros(1, whisper.config.num_mel_bins, 2 * whisper.config.max_source_positions)
-    return pipeline.compile(whisper, features, context=CONTEXT, dims={"decoder_sequence_length": 1})
+def compile_whisper(name):
+    return pipeline.compile(name, quantize="int8", context=CONTEXT, dims={"decoder_sequence_length": 1})
 
 
 def read_wav(path, rate):
@@ -88,7 +77,7 @@ def main(arguments=None):
     settings = GenerationConfig.from_pretrained(options.model)
     recordings = [read_wav(path, processor.feature_extractor.sampling_rate) for path in options.files]
     is_kept = options.artifact and options.artifact.exists()
-    artifact = options.artifact if is_kept else compile_whisper(load_quantized(options.model))
+    artifact = options.artifact if is_kept else compile_whisper(options.model)
     if options.artifact and not is_kept:
         artifact.save(options.artifact)
     with pipeline.load(artifact) as model:

@@ -117,11 +117,11 @@ def compile(
         raise UsageError("--tuning-bundle goes with an artifact, not with --emit")
     if explain and stages[-1].phase == PHASES[0]:
         raise UsageError(f"--explain reports on the rewrites, but --emit {emit} stops before them")
-    from pipeline._frontends.llm.sources import is_checkpoint, short_name
+    from pipeline._frontends.llm.sources import is_checkpoint, is_language_model, short_name
 
     if save_recipe and (not (quantize or max_error is not None) or emit == "import-model"):
         raise UsageError("--save-recipe needs the choice that --quantize or --max-error makes")
-    if save_recipe and is_checkpoint(model):
+    if save_recipe and is_language_model(model):
         raise UsageError("a language model has no recipe to save: --quantize gives all its layers one scheme")
     if output is None:
         name = short_name(model) if is_checkpoint(model) or model.is_dir() else model.stem

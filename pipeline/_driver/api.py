@@ -56,7 +56,7 @@ def compile(
     Args:
         source: The path of a `.mlir`, `.mlirbc`, `.pt2`, `.onnx` or `.tflite` file, an `nn.Module`, an
             `ExportedProgram`, an ONNX `ModelProto`, a LiteRT model's bytes or an `ir.Module`; or a dict of
-            them by entry point. A language model is a `.gguf` file, or a Hugging Face folder or name.
+            them by entry point. Or a `.gguf` file, or a Hugging Face folder or name, of any kind of model.
         example_inputs: What to trace an `nn.Module` with.
         target: "auto" (this machine's best device, else "portable"), the name of a chip or a profile, a
             `DeviceInfo`, a `Target`, or the path of a JSON file that holds either.

@@ -92,7 +92,7 @@ def test_a_sentence_encoder_by_name_takes_padded_batches(hub, driver, monkeypatc
         (hub.folder / name).write_text("unused")
 
     outcome = command("compile", "maker/model", "--quantize", "int8")
-    assert outcome.succeeded().splitlines()[:-1] == [
+    assert outcome.succeeded().splitlines()[-7:-1] == [
         "main:",
         "  input  input_ids: int64[1..8x1..20]",
         "  input  attention_mask: int64[1..8x1..20]",

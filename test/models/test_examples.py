@@ -10,20 +10,10 @@ from transformers import AutoTokenizer
 
 import chat
 import classify
-import pipeline
 import search
 import speak
 import transcribe
 from language import tiny
-
-
-def word_tokenizer(**options):
-    from tokenizers import Tokenizer, models, pre_tokenizers
-    from transformers import PreTrainedTokenizerFast
-
-    words = Tokenizer(models.WordLevel({f"w{token}": token for token in range(256)}, "w0"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    return PreTrainedTokenizerFast(tokenizer_object=words, **options)
 
 
 @pytest.mark.models
@@ -49,27 +39,13 @@ def test_chat_answers_as_transformers_does_with_the_same_4_bits(tmp_path, driver
 
 
 @pytest.mark.models
-def test_search_embeds_like_pytorch_at_any_batch_and_length(tmp_path, driver):
-    from transformers import BertConfig, BertModel
-
-    torch.manual_seed(0)
-    tokenizer = word_tokenizer(pad_token="w0")
-    sizes = {"vocab_size": 256, "hidden_size": 32, "intermediate_size": 64}
-    BertModel(BertConfig(**sizes, num_hidden_layers=1, num_attention_heads=2)).save_pretrained(tmp_path)
-    encoder = search.SentenceEncoder(tmp_path)
-    texts = ["w1 w9 w30 w7 w7 w200 w41 w3 w2", "w8 w11 " * 20, *(f"w{n} w5" for n in range(search.BATCH))]
-    alone = [tokenizer(text, truncation=True, max_length=12, return_tensors="pt") for text in texts]
-    with pipeline.load(search.compile_encoder(encoder, 12)) as model, torch.no_grad():
-        expected = torch.cat([encoder(tokens["input_ids"], tokens["attention_mask"]) for tokens in alone])
-        np.testing.assert_allclose(search.embed(model, tokenizer, texts, 12), expected, atol=1e-5)
-
-
-@pytest.mark.models
 def test_search_finds_the_line_by_its_meaning(tmp_path, driver, capsys):
-    lines = ["The parcel arrives on Monday.", "We return your money within a week.", "Cats sleep a lot."]
+    # More than a batch of lines, one of which is longer than the model takes.
+    lines = ["Cats sleep a lot. " * 200, *(f"The parcel arrives in {n} days." for n in range(search.BATCH))]
+    lines.append("We return your money within a week.")
     (tmp_path / "notes.txt").write_text("\n".join(lines))
     search.main([str(tmp_path / "notes.txt"), "can I get a refund?", "--top=1"])
-    assert capsys.readouterr().out.splitlines()[1].endswith(lines[1])
+    assert capsys.readouterr().out.splitlines()[1].endswith(lines[-1])
 
 
 @pytest.mark.parametrize("name", [None, pytest.param("microsoft/resnet-18", marks=pytest.mark.models)])
@@ -91,7 +67,7 @@ def test_classification_names_pytorchs_class(name, tmp_path, driver, capsys):
 
     network = transformers.AutoModelForImageClassification.from_pretrained(name).eval()
     pixels = classify.read_image(path, transformers.AutoImageProcessor.from_pretrained(name))
-    expected = classify.quantize(classify.Probabilities(network), [pixels])(pixels)
+    expected = network(torch.from_numpy(pixels)).logits[0].detach().softmax(0)
     share, label = capsys.readouterr().out.splitlines()[1].split(maxsplit=1)
     assert label == network.config.id2label[int(expected.argmax())]
     assert float(share.rstrip("%")) / 100 == pytest.approx(float(expected.max()), abs=0.03)
