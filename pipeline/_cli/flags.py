@@ -91,9 +91,9 @@ PrecisionFlag = Annotated[
     Literal["f32", "f16", "int8"] | None,
     Option(
         "--precision",
-        help="f16 lets products round their operands to f16, and halves a language model's cache. int8 "
-        "also rounds the input of each quantized linear to int8, in blocks of 32. [default: f32. A language "
-        "model takes f16, and int8 for a prompt where that is faster]",
+        help="f16 stores float weights in f16, lets products round their operands to it, and halves a "
+        "language model's cache. int8 also rounds the input of each quantized linear to int8, in blocks of "
+        "32. [default: f32. A language model takes f16, and int8 for a prompt where that is faster]",
     ),
 ]
 ContextFlag = Annotated[

@@ -69,7 +69,7 @@ def compile(
         state: Inputs to keep on the device, each with the name or position of the output that is its next
             value, as `{"h": "next_h"}`. Both leave the signature, and the state starts as zeros.
         keep: Ops to leave whole, or to a plugin that knows them, such as "softmax" or "aten.gelu".
-        precision: "f16" lets kernels round the operands of a product to f16. They accumulate in f32.
+        precision: "f16" stores float weights in f16, and lets products round operands to it. Sums are f32.
             "int8" also rounds the input of each quantized linear to int8, in blocks of 32.
             That is the default for a language model, whose cache it halves; for others it is "f32".
         context: The most tokens that a language model takes in: by default its own length, up to 4096.

@@ -117,6 +117,19 @@ def onnx_loop_and_branch():
 
 
 @case
+def onnx_tied_across_a_loop():
+    """The back end makes a function of the loop's body, apart from the one that looks up rows."""
+    g = onnx.Graph()
+    x = g.Gather(table := named(g, "table", normal(192, 192)), g.input(ids(192, 2)))
+
+    def step(_, going, h):
+        return [going, g.Tanh(g.Gemm(h, table, transB=1))]
+
+    (x,) = onnx.loop(g, g.input(np.int64(2)), None, [x], step)
+    return of_onnx(g, x, {"table": "embedding 192x192"})
+
+
+@case
 def onnx_halves():
     g = onnx.Graph()
     x = g.Gather(named(g, "table", normal(200, 128).astype("f2")), g.input(ids(200, 6)))

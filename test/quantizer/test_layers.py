@@ -39,7 +39,7 @@ def test_each_layer_is_found_under_its_own_name(name):
 
 
 ROWS = [(name, scheme) for name in CASES for scheme in LIMITS]
-ON_EVERY_RUN = [("onnx_tied_along_a_range", "int4"), ("onnx_batches", "int8")]
+ON_EVERY_RUN = [("onnx_tied_across_a_loop", "int4"), ("onnx_batches", "int8")]
 
 
 @pytest.mark.parametrize(("name", "scheme"), repeated_rows(ROWS, quick=[*map(ROWS.index, ON_EVERY_RUN)]))

@@ -39,10 +39,17 @@ def assign_layouts(module: ir.Module, options: KernelOptions) -> None:
     with unchanging():
         callee_of = callees(dict(zip(map(symbol_name, functions), representatives(functions), strict=True)))
         preferences_of = cache(partial(Preferences.of, target=options.target))
+        weights: dict[ir.Value, Layout] = {}
+        others: list[ir.Value] = []
         for entry in graphs(module):
             preferences = [(call, preferences_of(callee_of(call))) for call in calls_in(entry)]
             fixed = always_row_major(entry, callee_of)
-            set_layouts(_tiled_weights(preferences, fixed) | _axis_orders(entry, preferences, fixed))
+            weights |= _tiled_weights(preferences, fixed)
+            operands = (value for call, _ in preferences for value in call.operands)
+            constants = (value for value in operands if is_stored_constant(producer(value)))
+            others += (value for value in constants if value not in weights and value not in fixed)
+            set_layouts(_axis_orders(entry, preferences, fixed))
+        set_layouts(weights | _tied_tables(others, weights))
 
 
 def _tiled_weights(preferences: _ByCall, fixed: set[ir.Value]) -> dict[ir.Value, Layout]:
@@ -53,6 +60,12 @@ def _tiled_weights(preferences: _ByCall, fixed: set[ir.Value]) -> dict[ir.Value,
             if is_stored_constant(producer(call.operands[position])) and call.operands[position] not in fixed:
                 layouts.setdefault(call.operands[position], layout)
     return layouts
+
+
+def _tied_tables(tables: list[ir.Value], weights: dict[ir.Value, Layout]) -> dict[ir.Value, Layout]:
+    """A table that is a linear's weights in another function gets their layout, to share their memory."""
+    tiled = {value.owner.attributes["value"]: layout for value, layout in weights.items()}
+    return {table: layout for table in tables if (layout := tiled.get(table.owner.attributes["value"]))}
 
 
 def _axis_orders(entry: ir.Operation, preferences: _ByCall, fixed: set[ir.Value]) -> dict[ir.Value, Layout]:

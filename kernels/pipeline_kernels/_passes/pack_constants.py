@@ -38,7 +38,8 @@ def pack_constants(module: ir.Module, options: KernelOptions) -> None:
     generalize(module)
     for entry in graphs(module):
         _pack_small_codes(entry)
-        _share_tied_tables(entry)
+    _share_tied_tables(module)
+    for entry in graphs(module):
         _split_large_constants(entry, options.target.max_buffer_bytes)
     share_equal_ops(module)
 
@@ -65,10 +66,10 @@ def _pack_small_codes(function: ir.Operation) -> None:
                 )
 
 
-def _share_tied_tables(function: ir.Operation) -> None:
+def _share_tied_tables(module: ir.Module) -> None:
     """A table that equals a linear's weights, as a tied embedding does, becomes a reshape of those."""
     tables: dict[tuple[str, int], list[ir.Operation]] = defaultdict(list)
-    for op in _tables(function):
+    for op in (op for function in graphs(module) for op in _tables(function)):
         tables[type_of(op.result), size_of(op.result)].append(op)
     for alike in tables.values():
         weights = [op for op in alike if any(ROLE.get(user) == Role.OPERAND for user in users(op.result))]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from torch_mlir import ir
 from torch_mlir.passmanager import PassManager
 
-from dialect_passes import PASSES, Pass, Registry
+from dialect_passes import PASSES, Pass, QuantizeModel, Registry
 from pipeline._frontends import import_mlir
 from pipeline._frontends.mlir.torch_values import torch_name
 from pipeline._tensor_ops.opaque import Claims, claiming
@@ -84,6 +84,8 @@ class Schedule:
             name = element["name"]
             if element["nested"] is not None:
                 yield from self._parse(element["nested"], (*anchors, name))
+            elif name == QuantizeModel.name:
+                yield ScheduledPass(name, partial(_run_ours, self._registry.create(text)), _to_linalg)
             elif name in self._registry:
                 yield ScheduledPass(name, partial(_run_ours, self._registry.create(text)))
             elif scheduled := self._pass_of_a_compilation(name):
@@ -104,6 +106,11 @@ class Schedule:
             return None
         run = partial(_run_and_verify, partial(self._back_end.run, backend_pass))
         return ScheduledPass(name, run, partial(self._back_end.prepare, backend_pass))
+
+
+def _to_linalg(module: ir.Module) -> list[str]:
+    dialects = {op.name.partition(".")[0] for op in nested_ops(module.operation)}
+    return [_IMPORT] if dialects & {"torch", "tosa", "stablehlo"} else []
 
 
 def _elements(pipeline: str) -> list[str]:
