@@ -223,8 +223,7 @@ def _format_of_file(source: str | os.PathLike[str]) -> str:
 def companion_files(path: Path) -> list[Path]:
     """What is read with a model: external data, the other parts of a GGUF file, or a folder's contents."""
     if is_checkpoint(path):
-        # A sentence embedding's layers have folders of their own.
-        return [*model_files(path), *path.glob("*.json"), *path.glob("*/*")]
+        return model_files(path)
     if files := optimum_files(path):
         return [*files, *(other for file in files for other in companion_files(file))]
     # Every external tensor has this key, and most models have none. Parsing takes longer than looking.

@@ -17,6 +17,7 @@ from pipeline._frontends.pytorch.pretrained import load_pretrained
 from pipeline._hub import Repository
 from support.cases import relative_error
 from support.command import command, process
+from support.marks import repeated_rows
 
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "the", "cat", "sat", "on", "mat", "dog", "ran"]
 TEXTS = ["the cat sat on a mat", "a dog", "the dog ran"]
@@ -84,21 +85,25 @@ def check(compiled, network, inputs, bound=1e-4):
         assert relative_error(result, expected[name]) <= bound, name
 
 
-def test_a_sentence_encoder_by_name_takes_padded_batches(hub, driver, monkeypatch):
+@pytest.mark.parametrize(
+    ("flags", "batch", "length"),
+    repeated_rows([(["--shape", "input_ids=3x8"], 3, 8), ([], "1..8", "1..20")], quick=[0]),
+)
+def test_a_sentence_encoder_by_name_takes_padded_batches(flags, batch, length, hub, driver, monkeypatch):
     network = saved(hub.folder, preprocessor=tokenizer())
     add_sentence_modules(hub.folder, {"pooling_mode_mean_tokens": True}, "Normalize")
     needed = {x.relative_to(hub.folder).as_posix() for x in hub.folder.rglob("*") if x.is_file()}
     for name in ("pytorch_model.bin", "model.fp16.safetensors", "modeling.py", "vocab.txt"):
         (hub.folder / name).write_text("unused")
 
-    outcome = command("compile", "maker/model", "--quantize", "int8")
+    outcome = command("compile", "maker/model", "--quantize", "int8", *flags)
     assert outcome.succeeded().splitlines()[-7:-1] == [
         "main:",
-        "  input  input_ids: int64[1..8x1..20]",
-        "  input  attention_mask: int64[1..8x1..20]",
-        "  input  token_type_ids: int64[1..8x1..20]",
-        "  output last_hidden_state: float32[1..8x1..20x32]",
-        "  output sentence_embedding: float32[1..8x32]",
+        f"  input  input_ids: int64[{batch}x{length}]",
+        f"  input  attention_mask: int64[{batch}x{length}]",
+        f"  input  token_type_ids: int64[{batch}x{length}]",
+        f"  output last_hidden_state: float32[{batch}x{length}x32]",
+        f"  output sentence_embedding: float32[{batch}x32]",
     ]
     assert not outcome.stderr and set(hub.fetched) == needed
     with pipeline.load("model.vkm") as model, torch.no_grad():
@@ -159,6 +164,14 @@ def test_a_checkpoint_in_bf16_shards_computes_in_f32_under_its_own_names(tmp_pat
     module, inputs = loaded(tmp_path / "shards").module, tokenizer()(TEXTS[0], return_tensors="pt")
     assert module.state_dict().keys() == load_file(tmp_path / "whole/model.safetensors").keys()
     torch.testing.assert_close(module(**inputs), dict(network.float()(**inputs)))
+
+
+def test_the_model_type_decides_where_the_architecture_is_of_another(tmp_path):
+    network = saved(tmp_path, "RobertaForMaskedLM")
+    edit_json(tmp_path / "config.json", architectures=["BertForMaskedLM"])
+    inputs = tokenizer()(TEXTS, padding=True, return_tensors="pt")
+    expected = {"logits": network(**inputs).logits, "last_hidden_state": network.roberta(**inputs)[0]}
+    torch.testing.assert_close(loaded(tmp_path).module(**inputs), expected)
 
 
 def test_the_ranges_follow_the_config_and_the_preprocessor(tmp_path):
@@ -332,6 +345,32 @@ def test_whisper_is_its_encoder_unless_it_has_a_context(tmp_path, driver, monkey
         logits = np.concatenate([model["decode"](piece) for piece in ([[1, 7]], [[9]])], 1)
         expected = network(**inputs, decoder_input_ids=torch.tensor([[1, 7, 9]])).logits
     assert 0 < relative_error(logits, expected) < 3e-2
+
+
+@pytest.mark.models
+def test_t5_is_its_encoder(tmp_path):
+    settings = {
+        "d_model": 32,
+        "d_kv": 16,
+        "d_ff": 64,
+        "num_layers": 1,
+        "num_heads": 2,
+        "vocab_size": len(WORDS),
+    }
+    network = saved(tmp_path, "T5ForConditionalGeneration", **settings)
+    edit_json(tmp_path / "config.json", architectures=["T5WithLMHeadModel"])
+    inputs = tokenizer()(TEXTS, padding=True, return_token_type_ids=False, return_tensors="np")
+    module = pipeline.lower(tmp_path, "imported", dims={"sequence_length": (1, 20)})
+    check(pipeline.load(module, "reference"), network.encoder, inputs)
+
+
+@pytest.mark.models
+def test_clip_takes_any_number_of_texts_and_of_images(tmp_path):
+    vision = LAYERS | {"image_size": 32, "patch_size": 16}
+    network = saved(tmp_path, "CLIPModel", text_config=TEXT | {"eos_token_id": 3}, vision_config=vision)
+    inputs = tokenizer()(TEXTS, padding=True, return_token_type_ids=False, return_tensors="np")
+    images = transformers.ViTImageProcessorPil(size=32)(pictures((40, 40), (9, 50)), return_tensors="np")
+    check(pipeline.load(tmp_path, "reference"), network, {**inputs, **images})
 
 
 @pytest.mark.models

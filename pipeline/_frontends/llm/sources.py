@@ -9,7 +9,7 @@ from pipeline._frontends.common.encoder_decoder import optimum_files
 from pipeline._frontends.common.hub_folder import sentence_modules
 from pipeline._frontends.common.settings import Settings
 from pipeline._frontends.llm.families import FAMILIES
-from pipeline._hub import Repository, has_config, is_hub_name
+from pipeline._hub import MODULES_FILE, Repository, has_config, is_hub_name
 from pipeline_errors import ModelError
 
 GGUF_MAGIC = b"GGUF"
@@ -70,7 +70,9 @@ def is_checkpoint(source: object) -> bool:
 def model_files(path: Path) -> list[Path]:
     """All that is read of a located model. Any part of a split file stands for them all."""
     if path.is_dir():
-        return sorted({file for pattern in (*FOLDER_FILES, "*.safetensors") for file in path.glob(pattern)})
+        # A sentence embedding's layers have folders of their own.
+        patterns = (*FOLDER_FILES, "*.safetensors", MODULES_FILE, "*/config.json", "*/model.safetensors")
+        return sorted({file for pattern in patterns for file in path.glob(pattern)})
     if not (part := _PART.fullmatch(path.name)) or not (count := int(part["count"])):
         return [path]
     paths = [path.with_name(f"{part['stem']}-{n + 1:05}-of-{count:05}{part['suffix']}") for n in range(count)]

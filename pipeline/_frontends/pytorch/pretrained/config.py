@@ -21,6 +21,8 @@ _IGNORED = {
 }
 # Their layers download kernels wherever CUDA is installed.
 _WITH_HUB_KERNELS = ("mra", "rwkv", "sam3_video", "yoso")
+# A name that published configs still have.
+_RENAMED = {"T5WithLMHeadModel": "T5ForConditionalGeneration"}
 
 
 def read_config(repository: Repository) -> PreTrainedConfig:
@@ -59,11 +61,16 @@ def model_class(repository: Repository, config: PreTrainedConfig, *, has_head: b
         bases = AutoModel._model_mapping[type(config)]
         return bases[0] if isinstance(bases, tuple) else bases
     with reading(f"the architecture of {repository}"):
-        kind = _own_class(names[0])
+        kind = _own_class(_RENAMED.get(names[0], names[0]))
+        if kind and kind.config_class is not type(config):
+            # As for transformers' Auto classes, the model type decides where the two disagree.
+            _, is_head, head = kind.__name__.rpartition("For")
+            family = type(config).__name__.removesuffix("Config")
+            kind = _own_class(f"{family}For{head}" if is_head else f"{family}Model")
     if kind is None:
         raise CompileError(
             f"{repository}: the architecture {names[0]} is not supported, "
-            f"since transformers {transformers.__version__} does not have it"
+            f"since transformers {transformers.__version__} has none for the model type '{config.model_type}'"
         )
     if kind.can_generate() and not config.is_encoder_decoder:
         raise CompileError(f"{repository}: the language model {names[0]} is not supported")
