@@ -5,7 +5,7 @@ from itertools import chain
 
 from torch_mlir import ir
 
-from dialect_passes._quantizer.dynamic import is_in_blocks, round_inputs
+from dialect_passes._quantizer.dynamic import is_in_blocks, obstacle, round_inputs
 from dialect_passes._quantizer.halves import round_to_halves, why_not_halves
 from dialect_passes._quantizer.layers import Layer, find_layers, survey
 from dialect_passes._quantizer.recipe import Recipe, Scheme
@@ -46,7 +46,7 @@ def store_halves(module: ir.Module) -> list[Remark]:
 
 
 def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]) -> list[Remark]:
-    """The remarks name the inputs that calibration gave no range."""
+    """The remarks name the inputs that calibration gave no range, or that cannot be rounded."""
     with module.context:
         static = StaticPlan(schemes)
         dynamic = {
@@ -65,17 +65,11 @@ def write_schemes(module: ir.Module | ir.Operation, schemes: dict[Layer, Scheme]
                 store_weights(layer, round_to_halves(layer))
         erase_floats(schemes)
         static.write()
+        notes = [(layer, f"is not static: {why.reason}") for layer, why in static.declined.items()]
+        for layer, readers in dynamic.items():
+            notes += [(layer, f"stays in floats: {why}") for why in filter(None, map(obstacle, readers))][:1]
         round_inputs(chain.from_iterable(dynamic.values()))
-    return [
-        Remark(
-            PASS_NAME,
-            "range",
-            False,
-            f"the input of {layer.name} is not static: {why.reason}",
-            layer.location,
-        )
-        for layer, why in static.declined.items()
-    ]
+    return [Remark(PASS_NAME, "range", False, f"the input of {x.name} {why}", x.location) for x, why in notes]
 
 
 def _remark(layer: Layer, scheme: Scheme, reason: str) -> Remark:

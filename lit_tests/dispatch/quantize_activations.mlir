@@ -18,6 +18,26 @@ func.func @asked(%x: !input, %codes: !codes) -> !result {
   return %y : !result
 }
 
+// The model has such codes itself.
+// CHECK-LABEL: func @given(
+// CHECK-NOT: math.roundeven
+// CHECK: ins({{.*}} : tensor<1x16x2x32xi8>, tensor<1x8x2x32xi8>, tensor<1x8x2xf32>, tensor<1x16x2xf32>) {{.*}}"contraction"
+func.func @given(%bytes: tensor<16x64xi8>, %scales: tensor<16x2xf32>, %codes: !codes) -> !result {
+  %empty = tensor.empty() : !input
+  %x = linalg.generic {iterator_types = ["parallel", "parallel"], indexing_maps = [
+      affine_map<(m, k) -> (m, k)>, affine_map<(m, k) -> (m, k floordiv 32)>, affine_map<(m, k) -> (m, k)>]}
+      ins(%bytes, %scales : tensor<16x64xi8>, tensor<16x2xf32>) outs(%empty : !input) {
+  ^bb0(%code: i8, %scale: f32, %old: f32):
+    %0 = arith.sitofp %code : i8 to f32
+    %1 = arith.mulf %0, %scale : f32
+    linalg.yield %1 : f32
+  } -> !input
+  %weights = quant.dcast %codes : !codes to !weights
+  %zeros = arith.constant dense<0.0> : !result
+  %y = linalg.matmul ins(%x, %weights : !input, !weights) outs(%zeros : !result) -> !result
+  return %y : !result
+}
+
 // Declined: nothing allows it.
 // CHECK-LABEL: func @not_asked(
 // CHECK-NOT: math.roundeven

@@ -65,7 +65,7 @@ def test_each_image_has_its_own_scales(driver):
     assert errors(pipeline.load(artifact)(x).flatten(1), network(x).flatten(1)).max() < 0.015
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.parametrize("dtype", [torch.float16, pytest.param(torch.float32, marks=pytest.mark.models)])
 def test_the_ir_rounds_a_shared_input_once_and_an_outlier_blurs_only_its_block(dtype):
     network, x = Tokens().eval().to(dtype), torch.randn(4, 128).to(dtype)
     network.gate.weight.data[:, :32] = network.up.weight.data[:, :32] = 0

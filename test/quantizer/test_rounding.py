@@ -1,5 +1,7 @@
 """Codes and scales, against plain rounding in numpy, and which layers get a finer scheme."""
 
+from functools import partial
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Options
 from pipeline_ir.attributes.calibration import Moments
 
+slow = partial(pytest.param, marks=pytest.mark.models)
 SCHEMES = [Scheme.INT4, Scheme.INT8, Scheme.W8A8]
 
 
@@ -110,7 +113,7 @@ def test_rows_of_any_size_keep_their_relative_error(linear, scheme):
 
 @pytest.mark.parametrize(
     ("channels", "window", "group"),
-    [(64, 3, 32), (80, 3, 16), (3, 5, 32), (1, 3, 9), (97, 1, 32), (1100, 1, 20)],
+    [(64, 3, 32), slow(80, 3, 16), (3, 5, 32), slow(1, 3, 9), (97, 1, 32), slow(1100, 1, 20)],
 )
 def test_smooth_filters_round_well_for_smooth_images(channels, window, group):
     torch.manual_seed(0)

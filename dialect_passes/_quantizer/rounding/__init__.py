@@ -24,7 +24,7 @@ from pipeline_ir.dtypes import Array
 # Errors are fed back among at most so many taps or channels, which bounds the time and the memory.
 _MOST_TAPS, _MOST_GUESSED, _MOST_OBSERVED = 1024, 1024, 1536
 _ROWS_AT_A_TIME = 1024
-_COARSEST_GROUP = 256
+_WINDOW_GROUP, _COARSEST_GROUP = 128, 256
 
 
 def round_weights(
@@ -60,6 +60,9 @@ def coding_of(layer: Layer, scheme: Scheme, *, has_blocks: bool = False) -> Codi
         coding = SYMMETRIC_INT8
         if not has_blocks:
             return replace(coding, group=depth)
+    elif coding == INT8 and channels < depth:
+        # The taps of a window make up for each other so well that fewer scales do.
+        return replace(SYMMETRIC_INT8, group=depth if channels % _WINDOW_GROUP else _WINDOW_GROUP)
     coarse = [size for size in range(BLOCK, _COARSEST_GROUP + 1, BLOCK) if channels % size == 0]
     if scheme != scheme.fine and coarse:
         return replace(coding, group=coarse[-1])
