@@ -21,7 +21,7 @@ from pipeline._driver.options import Options
 from pipeline._driver.quantizing.calibration import calibrate
 from pipeline._driver.quantizing.runner import Runner
 from pipeline._driver.quantizing.samples import read_samples
-from pipeline._driver.quantizing.search import search
+from pipeline._driver.quantizing.search import find_mix
 from pipeline._driver.quantizing.splits import hold_out
 from pipeline._driver.quantizing.summary import HeldOut, Summary, layer_sizes, shares_of
 from pipeline._driver.recipes import ATTACHMENT, as_recipe, recipe_json
@@ -44,7 +44,7 @@ def _quantize(module: ir.Module, options: Options, runner: Runner, remarks: list
         seen, held_out = hold_out(samples) if recipe.held_out else (samples, ())
         calibrate(module, seen, runner, values_to_observe(module, recipe))
         if options.max_error is not None:
-            found = search(module, recipe, most := float(options.max_error), seen, held_out, runner)
+            found = find_mix(module, recipe, most := float(options.max_error), seen, held_out, runner)
             recipe, measured = found.recipe, HeldOut(most, len(held_out), found.errors)
     if options.before_rounding:
         options.before_rounding(module)

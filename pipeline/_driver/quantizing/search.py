@@ -74,7 +74,7 @@ class _Trials:
         return found
 
 
-def search(
+def find_mix(
     module: ir.Module,
     recipe: Recipe,
     most: float,
