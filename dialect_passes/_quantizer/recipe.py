@@ -19,6 +19,7 @@ class Scheme(StrEnum):
     W8A8 = "w8a8"
     W4A8 = "w4a8"
     # With longer groups, and so fewer scales.
+    INT8_COARSE = "int8-coarse"
     INT4_COARSE = "int4-coarse"
     W4A8_COARSE = "w4a8-coarse"
 

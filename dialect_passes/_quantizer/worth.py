@@ -27,6 +27,7 @@ _FINER = {
     Scheme.INT4_COARSE: Scheme.INT8,
     Scheme.W4A8_COARSE: Scheme.W8A8,
     Scheme.W8A8: Scheme.INT8,
+    Scheme.INT8_COARSE: Scheme.INT8,
     Scheme.INT8: Scheme.FLOAT,
 }
 # The share of a model's weights that may get the finer scheme. One float layer would break a chain of w8a8.

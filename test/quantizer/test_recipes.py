@@ -94,7 +94,7 @@ def test_the_command_refuses(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Recipe("w8a8", calibrated=True).save("static.json")
     for flags, message in {
-        "--quantize int3": "one of float, f16, int8, int4, w8a8, w4a8, int4-coarse, w4a8-coarse, or a",
+        "--quantize int3": "one of float, f16, int8, int4, w8a8, w4a8, int8-coarse",
         "--quantize missing.json": "cannot read the recipe missing.json",
         "--quantize static.json": "Give --calibration",
         "--quantize static.json --save-recipe static.json": "it is an input",

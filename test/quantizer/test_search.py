@@ -62,8 +62,8 @@ def test_the_mix_holds_on_fresh_data_and_its_recipe_gives_it_again(driver, tmp_p
     np.savez("data.npz", x=random_inputs(12))
     common = "compile", "chain.onnx", "--calibration", "data.npz"
     report = command(*common, "--max-error", "0.015", "--save-recipe", "mix.json", "--json").json()
-    assert Recipe.read("mix.json").layers == {"block.0": "int8", "block.1": "int4-coarse", "block.2": "int8"}
-    assert [(x["scheme"], x["layers"]) for x in report["schemes"]] == [("int8", 2), ("int4-coarse", 1)]
+    assert list(Recipe.read("mix.json").layers.values()) == ["int8-coarse", "int4-coarse", "int8-coarse"]
+    assert {x["scheme"]: x["layers"] for x in report["schemes"]} == {"int8-coarse": 2, "int4-coarse": 1}
     assert sum(x["bytes"] for x in report["schemes"]) == pytest.approx(report["weight_bytes"], rel=0.05)
     assert report["held_out"]["samples"] == 4
     error = fresh_error("chain.vkm", weights)
@@ -76,16 +76,16 @@ def test_the_mix_holds_on_fresh_data_and_its_recipe_gives_it_again(driver, tmp_p
 @pytest.mark.parametrize(
     ("quantize", "most", "schemes"),
     [
-        (None, 1e300, ["int4-coarse"] * 3),
+        (None, 1e300, ["int4"] * 3),
         ("int4", 1e-3, ["f16", "int8", "f16"]),
-        ("w8a8", 0.03, ["w8a8", "w4a8-coarse", "w8a8"]),
-        (Recipe("int8", {"*.1": "float", "*.2": "int8"}), 0.3, ["int4-coarse", "float", "int8"]),
+        ("w8a8", 0.03, ["w8a8", "w4a8", "w8a8"]),
+        (Recipe("int8", {"*.1": "float", "*.2": "int8"}), 0.3, ["int4", "float", "int8"]),
     ],
 )
 def test_the_family_and_the_bound_decide(driver, tmp_path, quantize, most, schemes):
     model, data = in_onnx(weights := uneven_weights()), random_inputs(48)
     artifact = pipeline.compile(model, quantize=quantize, calibration=iter(data), max_error=most)
-    assert list(Recipe.of(artifact).layers.values()) == schemes
+    assert [scheme.fine for scheme in Recipe.of(artifact).layers.values()] == schemes
     assert fresh_error(artifact, weights) <= most
     artifact.save(tmp_path / "1.vkm")
     pipeline.compile(model, quantize=Recipe.of(artifact), calibration=data).save(tmp_path / "2.vkm")

@@ -55,6 +55,8 @@ def _round(layer: Layer, coding: Coding, moments: Moments | None) -> Rounded:
 def coding_of(layer: Layer, scheme: Scheme, *, has_blocks: bool = False) -> Coding:
     """With a group that suits the layer. Kernels are fastest on whole words of one tap's channels."""
     depth, channels = layer.shape[1], layer.readers[0].channels
+    if scheme == Scheme.INT8_COARSE:
+        return replace(INT8, group=depth)
     coding = INT4 if scheme.weight_bits == 4 else INT8
     if scheme == Scheme.W8A8 and any(reader.activation is not None for reader in layer.readers):
         coding = SYMMETRIC_INT8

@@ -18,8 +18,8 @@ from pipeline_ir.editing import clone_module
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import functions_by_name
 
-# Multiply-adds to spend on an entry point: some 15 s on a software driver. A clock would not be repeatable.
-_WORK = 300e9
+# Multiply-adds to spend on an entry point: some 10 s on a software driver. A clock would not be repeatable.
+_WORK = 200e9
 # What waiting for one switch costs, in the same unit.
 _SWITCH = 5e6
 MOST_SAMPLES = 16

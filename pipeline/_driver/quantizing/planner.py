@@ -1,5 +1,6 @@
 """Which scheme each layer should get, by what it costs alone. A cost is measured only once a mix needs it."""
 
+import math
 from collections.abc import Sequence
 
 from torch_mlir import ir
@@ -10,16 +11,20 @@ from pipeline._driver.quantizing.costs import layer_costs
 from pipeline._driver.quantizing.mixes import Mix, Option, cheapest_mix
 from pipeline._driver.quantizing.runner import Runner
 
-_WEIGHTS_ONLY = (Scheme.INT4_COARSE, Scheme.INT4, Scheme.INT8, Scheme.F16)
+_WEIGHTS_ONLY = (Scheme.INT4_COARSE, Scheme.INT4, Scheme.INT8_COARSE, Scheme.INT8, Scheme.F16)
 _WITH_ACTIVATIONS = (Scheme.W4A8_COARSE, Scheme.W4A8, Scheme.W8A8, Scheme.INT8, Scheme.F16)
 # int8 is as small as w8a8, and closer. It is priced higher where the user wants integer arithmetic.
 _FLOAT_ARITHMETIC = 1.5
-# A scheme whose error follows well enough from that of another, with the usual ratio of the two.
-_ALIKE = {
-    Scheme.INT4_COARSE: (Scheme.INT4, 0.72),
-    Scheme.W4A8_COARSE: (Scheme.W4A8, 0.75),
-    Scheme.INT8: (Scheme.F16, 0.06),
+# The usual error of each scheme for the same layer, beside that of int8.
+_USUAL_ERRORS = {
+    Scheme.INT4_COARSE: 19,
+    Scheme.INT4: 14,
+    Scheme.INT8_COARSE: 1.3,
+    Scheme.INT8: 1,
+    Scheme.F16: 0.06,
 }
+# An error that is guessed from one of 4 bits is measured once it takes this share of the budget.
+_MOST_GUESSED = 0.02
 # No rounding is free, even if these samples do not show it.
 _LEAST_ERROR = 1e-7
 # A later mix may have this much less of a budget, and still need no more measurements.
@@ -34,11 +39,12 @@ class Planner:
         self._module, self._samples, self._runner = module, samples, runner
         self._prices = {layer.name: _prices(layer, a8) for layer in layers}
         self._errors: dict[tuple[str, Scheme], float] = {}
+        self._guesses: dict[tuple[str, Scheme], float] = {}
 
     def plan(self, budget: float) -> Mix:
         """The cheapest mix whose `squared_error` is within a budget."""
-        while missing := self._unmeasured(mix := self._cheapest(budget)):
-            recipe = Recipe(layers=self._unmeasured(self._cheapest(budget / _HEADROOM)) | missing)
+        while missing := self._to_measure(mix := self._cheapest(budget), budget):
+            recipe = Recipe(layers=self._to_measure(self._cheapest(budget / _HEADROOM), budget) | missing)
             for cost in layer_costs(self._module, recipe, self._samples, self._runner):
                 self._record(cost.name, cost.scheme, cost.error)
         return mix
@@ -50,24 +56,38 @@ class Planner:
         return sum(self._option(name, scheme).squared_error for name, scheme in mix.items())
 
     def _record(self, name: str, scheme: Scheme, error: float) -> None:
-        self._errors[name, scheme] = max(error, _LEAST_ERROR)
-        if scheme in _ALIKE:
-            finer, ratio = _ALIKE[scheme]
-            self._errors[name, finer] = max(error * ratio, _LEAST_ERROR)
+        """One error also tells those of finer schemes, but from 4 bits to more only roughly."""
         if error == 0 and scheme.weight_bits == 4:
             # Other inputs may reach it, as in a branch that these did not take.
             self._prices[name] = {x: price for x, price in self._prices[name].items() if x.weight_bits != 4}
+        error = self._errors[name, scheme] = max(error, _LEAST_ERROR)
+        if scheme == Scheme.W4A8_COARSE:
+            self._errors[name, Scheme.W4A8] = (
+                error * _USUAL_ERRORS[Scheme.INT4] / _USUAL_ERRORS[Scheme.INT4_COARSE]
+            )
+        for finer, usual in _USUAL_ERRORS.items():
+            if usual < _USUAL_ERRORS.get(scheme, 0):
+                is_rough = scheme.weight_bits == 4 and finer.weight_bits != 4
+                known = self._guesses if is_rough else self._errors
+                known.setdefault((name, finer), max(error * usual / _USUAL_ERRORS[scheme], _LEAST_ERROR))
 
     def _option(self, name: str, scheme: Scheme) -> Option:
-        """What is not yet measured counts as free, so that it is tried."""
-        return Option(self._prices[name][scheme], self._errors.get((name, scheme), 0) ** 2)
+        """An error of which nothing is known counts as none, so that it gets measured."""
+        error = self._errors.get((name, scheme)) or self._guesses.get((name, scheme), 0)
+        return Option(self._prices[name][scheme], error**2)
 
     def _cheapest(self, budget: float) -> Mix:
         options = {name: {x: self._option(name, x) for x in own} for name, own in self._prices.items()}
         return cheapest_mix(options, budget)
 
-    def _unmeasured(self, mix: Mix) -> Mix:
-        return {name: x for name, x in mix.items() if x != Scheme.FLOAT and (name, x) not in self._errors}
+    def _to_measure(self, mix: Mix, budget: float) -> Mix:
+        return {
+            name: scheme
+            for name, scheme in mix.items()
+            if scheme != Scheme.FLOAT
+            and (name, scheme) not in self._errors
+            and self._guesses.get((name, scheme), math.inf) ** 2 >= budget * _MOST_GUESSED
+        }
 
 
 def _prices(layer: Layer, a8: bool) -> dict[Scheme, float]:

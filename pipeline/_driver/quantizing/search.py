@@ -25,9 +25,9 @@ from pipeline_ir.editing import clone_module
 from pipeline_ir.traversal import symbol_name
 
 # It goes on past these only while no mix has met the bound.
-_TRIALS = 4
+_TRIALS = 5
 # A mix that saves less than this share is not worth a trial.
-_LEAST_GAIN = 0.005
+_LEAST_GAIN = 0.002
 # Each budget aims this much below the bound, and further after each miss.
 _CAUTION = 0.97
 # No bound is looser than this, whose square is still finite.
