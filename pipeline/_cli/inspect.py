@@ -56,6 +56,7 @@ def inspect(
       pipeline inspect model.vkm
       pipeline inspect model.vkm --html -o report.html
     """
+    from pipeline._artifact.schemes import layer_schemes
     from pipeline._cli.sources import open_artifact
     from pipeline._tools.report.page import render_page
     from pipeline._tools.report.summary import summarize
@@ -80,9 +81,10 @@ def inspect(
             file.write(with_checksum(default, page.encode(errors="replace")))
         say(f"Wrote {output or default}", sys.stderr)
     elif as_json:
-        print_json(summarize(artifact.manifest))
+        schemes = layer_schemes(artifact.attachments)
+        print_json(summarize(artifact.manifest) | ({"layers": schemes} if schemes else {}))
     else:
-        _print_manifest(artifact.manifest)
+        _print_manifest(artifact.manifest, layer_schemes(artifact.attachments))
 
 
 def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
@@ -106,7 +108,7 @@ def _measure(artifact: "Artifact", device: str | None) -> "Times | None":
         return None
 
 
-def _print_manifest(manifest: "Manifest") -> None:
+def _print_manifest(manifest: "Manifest", schemes: dict[str, str]) -> None:
     from pipeline._runtime.signature import format_tensor
     from pipeline._tools.report.summary import memory_bytes
 
@@ -116,6 +118,10 @@ def _print_manifest(manifest: "Manifest") -> None:
     )
     for label, size in zip(("Weights:", "Arena:", "State:"), memory_bytes(manifest).values(), strict=True):
         say(f"{label:9} {format_bytes(size)} ({size:,} bytes)" if size >= 1024 else f"{label:9} {size} bytes")
+    if schemes:
+        say(
+            "Layers:   " + ", ".join(f"{n} {scheme}" for scheme, n in Counter(schemes.values()).most_common())
+        )
     for tensor in manifest.state:
         say(f"  state  {tensor.name}: {format_tensor(tensor)}")
     for entry in manifest.entry_points:

@@ -12,9 +12,9 @@ import dialect_passes
 from dialect_passes import Scheme
 from pipeline._artifact import Artifact
 from pipeline._artifact.atomic import replacing
+from pipeline._artifact.schemes import RECIPE_FILE
 from pipeline_errors import UsageError
 
-ATTACHMENT = "recipe.json"
 _KEYS = [field.name for field in dataclasses.fields(dialect_passes.Recipe)]
 
 
@@ -33,9 +33,9 @@ class Recipe(dialect_passes.Recipe):
     @classmethod
     def of(cls, artifact: Artifact) -> Self:
         """The recipe that an artifact was quantized by. It names every layer."""
-        if ATTACHMENT not in artifact.attachments:
+        if RECIPE_FILE not in artifact.attachments:
             raise UsageError("this artifact has no recipe: its model was not quantized layer by layer")
-        return cls._parse(artifact.attachments[ATTACHMENT])
+        return cls._parse(artifact.attachments[RECIPE_FILE])
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """If that fails, an older file is left as it was."""

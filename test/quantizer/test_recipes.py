@@ -82,6 +82,8 @@ def test_a_saved_recipe_gives_the_same_artifact(model, tmp_path):
     Recipe.of(artifact).save(edited := tmp_path / "edited.json")
     flags = "--target", "portable", "--quantize", edited, "--save-recipe", saved
     command("compile", model, "-o", second, *flags).succeeded()
+    assert "Layers:   1 int8, 1 int4, 1 float" in command("inspect", second).succeeded()
+    assert command("inspect", second, "--json").json()["layers"] == Recipe.read(saved).layers
     assert first.read_bytes() == second.read_bytes()
     assert json.loads(saved.read_text())["layers"] == {
         "block.0": "int8",

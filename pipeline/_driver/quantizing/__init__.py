@@ -17,6 +17,7 @@ from dialect_passes import (
     reusing_codes,
     values_to_observe,
 )
+from pipeline._artifact.schemes import RECIPE_FILE
 from pipeline._driver.options import Options
 from pipeline._driver.quantizing.calibration import calibrate
 from pipeline._driver.quantizing.runner import Runner
@@ -24,7 +25,7 @@ from pipeline._driver.quantizing.samples import read_samples
 from pipeline._driver.quantizing.search import find_mix
 from pipeline._driver.quantizing.splits import hold_out
 from pipeline._driver.quantizing.summary import HeldOut, Summary, layer_sizes, shares_of
-from pipeline._driver.recipes import ATTACHMENT, as_recipe, recipe_json
+from pipeline._driver.recipes import as_recipe, recipe_json
 from pipeline_errors import UsageError
 from pipeline_ir.attachments import read_attachments, set_attachments
 
@@ -51,7 +52,7 @@ def _quantize(module: ir.Module, options: Options, runner: Runner, remarks: list
     sizes = layer_sizes(module)
     chosen = quantize_model(module, recipe, remarks)
     forget_calibration(module)
-    set_attachments(module, read_attachments(module) | {ATTACHMENT: recipe_json(chosen)})
+    set_attachments(module, read_attachments(module) | {RECIPE_FILE: recipe_json(chosen)})
     if not any(remark.fired for remark in remarks if remark.pass_name == QuantizeModel.name):
         _warn_of_no_effect(recipe, chosen, remarks)
     return Summary(chosen, shares_of(sizes, chosen), measured)
