@@ -69,8 +69,13 @@ def onnx_batches():
 
 @case
 def onnx_convolutions():
+    """Behind the reshape, the first one's channels look as if they slid with its window."""
     g = onnx.Graph()
-    x = g.Conv(g.input(normal(1, 64, 6, 6)), named(g, "grouped", normal(64, 32, 3, 3)), group=2)
+    x = g.Conv(
+        g.Reshape(g.input(normal(1, 64 * 36)), [1, 64, 6, 6]),
+        named(g, "grouped", normal(64, 32, 3, 3)),
+        group=2,
+    )
     x = g.ConvTranspose(x, named(g, "phases", normal(64, 32, 4, 4)), strides=[2, 2])
     x = g.ConvTranspose(x, named(g, "overlapping", normal(32, 32, 3, 3)), strides=[2, 2])
     layers = {"grouped": "convolution 64x288", "phases": "convolution 128x256"}

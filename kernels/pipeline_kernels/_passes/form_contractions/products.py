@@ -151,6 +151,9 @@ class Product:
             for x in (left, right)
         )
         depth, run = _order_depth([x for x in reduction.variables if x.atom], left, rows)
+        if (stored := _stored_order(depth, right)) != depth:
+            depth, run = stored, stored[-1].high + 1
+            run = run if run >= _SHORT_RUN else math.prod(loop.high + 1 for loop in depth)
         axes = (
             Axis(name, tuple(loops))
             for name, loops in zip("bmnk", (batch, rows, columns, depth), strict=True)
@@ -177,6 +180,20 @@ def _split_batch(point: Point, batch: Sequence[Index], weights: Factor) -> list[
             if sizes[axis] % atom.divisor == 0:
                 return [*sizes[:axis], sizes[axis] // atom.divisor, atom.divisor, *sizes[axis + 1 :]]
     return []
+
+
+def _stored_order(loops: list[Index], weights: Factor) -> list[Index]:
+    """Where groups of weights are numbered along several loops, any other order would break them up."""
+    found = weights.quantized
+    if not (found and weights.is_constant and (codes := found.codes.term.element)):
+        return loops
+    tables = [element for scale in found.scales if (element := _varying_part(scale).element)]
+    indices = [index for table in tables for index in table.point]
+    if not any(sum(map(index.depends_on, loops)) > 1 for index in indices):
+        return loops
+    strides = dict(flatten(codes.point, shape_of(codes.value)).terms)
+    is_plain = all(loop.atom in strides for loop in loops)
+    return sorted(loops, key=lambda loop: -strides[loop.terms[0][0]]) if is_plain else loops
 
 
 def _order_depth(loops: Sequence[Index], left: Factor, outer: Sequence[Index]) -> tuple[list[Index], int]:
