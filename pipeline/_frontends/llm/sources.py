@@ -34,7 +34,7 @@ def opened(source: _Source) -> _Source | Repository:
     """A Hugging Face folder or name becomes a `Repository`, and all else stays as it is."""
     if isinstance(source, Repository) or not isinstance(source, str | os.PathLike):
         return source
-    is_folder = is_hub_name(source) and ":" not in os.fspath(source)
+    is_folder = is_hub_name(source) and ":" not in Path(source).name
     return Repository(source) if is_folder or (has_config(source) and is_checkpoint(source)) else source
 
 
