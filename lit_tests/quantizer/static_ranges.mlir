@@ -59,6 +59,20 @@ func.func @outlying_channel(%x: tensor<8x3xf32> {pipeline.statistics = {axis = 1
 
 // -----
 
+// A feature that is far larger than the others is no mask.
+// CHECK-LABEL: @large_feature
+// CHECK-NEXT: quant.qcast {{.*}}!quant.uniform<i8:f32:1, {
+func.func @large_feature(%x: tensor<8x3xf32> {pipeline.statistics = {axis = 1,
+    least = dense<0.0> : tensor<3xf32>, most = dense<[1.0, 65536.0, 1.0]> : tensor<3xf32>,
+    centres = dense<[1.0, 65536.0]> : tensor<2xf32>, counts = dense<[2000, 1000]> : tensor<2xi64>}},
+    %start: tensor<8x2xf32>) -> tensor<8x2xf32> {
+  %w = arith.constant dense<[[1.0, -1.0], [2.0e-5, 2.0e-5], [1.0, 2.0]]> : tensor<3x2xf32>
+  %y = linalg.matmul ins(%x, %w : tensor<8x3xf32>, tensor<3x2xf32>) outs(%start : tensor<8x2xf32>) -> tensor<8x2xf32>
+  return %y : tensor<8x2xf32>
+}
+
+// -----
+
 // No range serves these, so each call finds the scales, and there is no Q.
 // CHECK-LABEL: @dynamic
 // CHECK-NOT: quant.qcast
@@ -73,7 +87,7 @@ func.func @outlying_channel(%x: tensor<8x3xf32> {pipeline.statistics = {axis = 1
 !w = tensor<2x2xf32>
 func.func @dynamic(
     %tokens: !t {pipeline.statistics = {least = 0.0, most = 2000.0,
-      centres = dense<[1.0, 2000.0]> : tensor<2xf32>, counts = dense<[990, 10]> : tensor<2xi64>}},
+      centres = dense<[1.0, 50.0, 2000.0]> : tensor<3xf32>, counts = dense<[980, 10, 10]> : tensor<3xi64>}},
     %masked: !t {pipeline.statistics = {least = -1.0e9, most = 1.0,
       centres = dense<[-1.0e9, 1.0]> : tensor<2xf32>, counts = dense<[800, 200]> : tensor<2xi64>}},
     %infinite: !t {pipeline.statistics = {least = -1.0, most = 1.0, nonfinite = true}},

@@ -14,6 +14,8 @@ from zoo import quantizers
 
 slow = pytest.mark.models
 IMAGES = torch.randn(9, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+# A hard swish has a long tail, so its codes are coarse for most of its values.
+BOUNDS = {Classifier: 0.02, UNet: 0.02, Mobile: 0.03}
 
 
 def static(source, example=IMAGES[:1], samples=IMAGES[1:], scheme="w8a8", **options):
@@ -43,7 +45,7 @@ def assert_in_integers(artifact, *, but_ranks=()):
 def test_a_convolutional_network_stays_in_integers(kind, driver):
     artifact = static(network := built(kind))
     assert_in_integers(artifact)
-    assert error(artifact, network) < 0.02
+    assert error(artifact, network) < BOUNDS[kind]
 
 
 @slow
@@ -86,7 +88,7 @@ def test_integer_ops_takes_every_product(kind, driver):
     text = str(pipeline.lower(network, "optimized", IMAGES[:1], **options))
     products = [x for x in text.splitlines() if "conv_2d" in x or "matmul" in x]
     assert len(products) >= 4 and all(line.endswith("xi32>") for line in products)
-    assert error(static(network, passes=passes), network) < 0.02
+    assert error(static(network, passes=passes), network) < BOUNDS[kind]
 
 
 class Outliers(nn.Module):

@@ -20,7 +20,7 @@ from dialect_passes._quantizer.static.inputs import Input, output_axis
 from dialect_passes._quantizer.static.steps import Access, Read, Step, read_step
 from pipeline_ir.control import CONTROL_OPS, function_of, graph_ops
 from pipeline_ir.dtypes import is_float
-from pipeline_ir.traversal import dependencies, users
+from pipeline_ir.traversal import dependencies, has_one_user, users
 from pipeline_ir.values import type_of
 
 
@@ -116,16 +116,21 @@ class _Graph:
         stored = {found.value for found in quantized}
         stored.update(x.value for step in self.steps for x in step.reads if x.access != Access.IN_PLACE)
         stored = {value for value in stored & codes if is_float(type_of(value))}
-        # The layers and reductions in whose kernel each tensor could be computed.
-        results = {step.result for step in self.steps if not step.is_reduction}
-        kernels = {value: {value} for value in self.stages if value not in results}
-        for step in (step for step in self.steps if not step.is_reduction):
-            fused = [x.value for x in step.reads if x.value not in stored and kernels.get(x.value)]
-            kernels[step.result] = set().union(*(kernels[value] for value in fused))
-            if len(kernels[step.result]) > 1:
-                # Only one of them can go on, and the back end picks it.
-                stored.update(value for value in fused if value in codes and is_float(type_of(value)))
-                kernels[step.result] = set()
+        formulas = [step for step in self.steps if not step.is_reduction]
+        results = {step.result for step in formulas}
+        # The position of the layer or the reduction in whose epilogue each tensor is computed.
+        kernels = {value: number for number, value in enumerate(self.stages) if value not in results}
+        for step in formulas:
+            fused = [x.value for x in step.reads if x.value not in stored and x.value in kernels]
+            if not fused:
+                continue
+            # Where two epilogues meet, the back end goes on with the first, unless that has other work.
+            first = min(fused, key=kernels.__getitem__)
+            ending = {value for value in fused if kernels[value] != kernels[first]}
+            if ending and not has_one_user(first):
+                ending = set(fused)
+            stored.update(value for value in ending & codes if is_float(type_of(value)))
+            kernels[step.result] = max(map(kernels.__getitem__, fused)) if first in stored else kernels[first]
         return stored
 
 

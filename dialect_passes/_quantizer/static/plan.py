@@ -29,8 +29,8 @@ from pipeline_ir.values import shape_of
 
 # How much of the differences between channels the weights take over.
 _STRENGTHS = {Scheme.W8A8: 1.0, Scheme.W4A8: 0.6}
-# No channel's error counts less than this share of the mean, since other ops may read it too.
-_LEAST_IMPORTANCE = 1e-3
+# That of a channel whose weights are all zero, which is divided by.
+_LEAST_IMPORTANCE = 1e-9
 
 
 def values_to_observe(module: ir.Module, recipe: Recipe) -> list[tuple[ir.Value, int | None]]:
@@ -189,7 +189,7 @@ def _spread(numbers: Array, reader: Reader) -> Array:
 
 def _merged(group: Group, statistics: Mapping[ir.Value, Statistics], *, are_images: bool) -> Seen:
     """The pixels of an image go together, so it counts as one observation."""
-    least, most, squares, count = np.zeros((4, group.width))
+    (least, most, squares), count = np.zeros((3, group.width)), np.ones(group.width)
     centres, counts = [np.zeros(0)], [np.zeros(0)]
     for value in group.values:
         seen, channels = statistics[value], group.channels(value)
@@ -199,7 +199,7 @@ def _merged(group: Group, statistics: Mapping[ir.Value, Statistics], *, are_imag
         squares[channels] = np.maximum(squares[channels], known)
         together = abs(math.prod(shape_of(value)[1:])) if are_images else 1
         elements = np.inf if seen.counts is None else seen.counts.sum()
-        count[channels] = np.maximum(count[channels], max(elements / max(together, len(seen.least)), 1))
+        count[channels] = np.maximum(count[channels], elements / max(together, len(seen.least)))
         if seen.centres is not None and seen.counts is not None:
             centres.append(seen.centres)
             counts.append(seen.counts)

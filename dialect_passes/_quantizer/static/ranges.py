@@ -14,7 +14,7 @@ _CLIPPING_WEIGHT = 4
 # A scale for each channel must leave at most this share of the squared error of a single scale.
 _WORTH_CHANNELS = 0.7
 # Magnitudes past a gap of this ratio are no data, provided that this share of the elements lies below it.
-_MASK_GAP, _LEAST_DATA = 1 << 12, 0.05
+_MASK_GAP, _LEAST_DATA = 256, 0.05
 # The bulk of a tensor is this share of its elements, and rounding may cost it this relative error.
 _BULK, _MOST_NOISE = 0.95, 0.25
 
@@ -89,13 +89,21 @@ def _by_channel(seen: Seen, importance: Array, low: float, high: float) -> Range
     That at most doubles the squared error, and leaves room for a channel that the samples hardly reached.
     """
     least, most = np.minimum(seen.least, 0), np.maximum(seen.most, 0)
-    # New inputs pass a channel's bounds, the more so the fewer were seen and the longer its tail is.
-    tail = np.log2(np.clip((most - least) / np.maximum(8 * seen.size, 1e-30), 1, 8))
-    room = 1.15 + 6 / np.sqrt(seen.count) + tail / 4
+    room = _room(seen, most - least)
     low, high = max(low, least.min()), min(high, most.max())
     needed = _fitted(np.maximum(least * room, low), np.minimum(most * room, high), importance)
     even = np.sqrt(_noise(needed, importance)) / importance
     return Range(np.clip(even, needed.scales, needed.scales.max()), needed.zero)
+
+
+def _room(seen: Seen, widths: Array) -> Array:
+    """New inputs pass a channel's bounds, the more so the fewer were seen and the longer its tail is.
+
+    The numbers are fitted to the errors of convolutional networks and transformers on held-out samples.
+    """
+    tail = np.log2(np.clip(widths / np.maximum(8 * seen.size, 1e-30), 1, 8))
+    elements = seen.counts.sum() / len(widths) or np.inf
+    return 1.15 + tail / 4 + 6 / np.sqrt(elements) + (1 + 6 * tail) / np.sqrt(seen.count)
 
 
 def _fitted(least: Array, most: Array, importance: Array) -> Range:
@@ -124,7 +132,9 @@ def _bulk(seen: Seen) -> float:
 
 
 def _has_mask(seen: Statistics) -> bool:
+    """A mask reaches most channels. A few large ones are served by scales of their own."""
     if seen.centres is None or seen.counts is None:
         return False
     sizes, shares = _magnitudes(seen.centres, seen.counts)
-    return bool(((sizes[1:] > _MASK_GAP * sizes[:-1]) & (shares[:-1] >= _LEAST_DATA)).any())
+    reach = np.minimum(sizes[1:], np.median(np.maximum(-seen.least, seen.most)))
+    return bool(((reach > _MASK_GAP * sizes[:-1]) & (shares[:-1] >= _LEAST_DATA)).any())
