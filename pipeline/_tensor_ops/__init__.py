@@ -61,6 +61,7 @@ What they are made of:
     carried, stacks   what goes round a loop, and what it emits
     drafts            regions that may be built again, or dropped
     kept              which ops `--keep` names
+    stated_scales     what an op's codes stand for, when `compare` asks
 
 What ranges need, which docs/ranges.md explains:
 

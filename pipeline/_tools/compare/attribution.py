@@ -119,6 +119,7 @@ def _measure(
 ) -> tuple[dict[str, float], float]:
     errors = {anchor.layer: [Sums() for _ in counterpart.outputs] for anchor in anchors}
     rest, runner = [Sums() for _ in counterpart.outputs], original.runner
+    runner.progress("Compiling both models with probes", 0, 0)
     with ExitStack() as stack:
         ours = ProbedModel(original.module, [x.original.value for x in anchors], runner, stack)
         theirs = ProbedModel(quantized.module, [x.quantized.value for x in anchors], quantized.runner, stack)
