@@ -37,12 +37,12 @@ def handmade(costs, name="layer"):
 
 
 def with_outliers():
-    """One weight takes up the range of each of block.1's channels, and only ever multiplies zero."""
+    """Large weights take up the range of each group in block.1, and only ever multiply zero."""
     weights, inputs = random_weights(3), random_inputs(4)
-    weights["block.1"][0] = 30
-    weights["block.0"][:, 0] = 0
+    weights["block.1"][::32] = 30
+    weights["block.0"][:, ::32] = 0
     for x in inputs:
-        x[:, 0] = 0
+        x[:, ::32] = 0
     return weights, inputs
 
 
@@ -116,6 +116,18 @@ def test_a_layer_that_the_quantizer_spares_is_ranked_by_what_it_would_cost(drive
     assert (first.name, first.scheme) == ("block.1", "int4") and first.cost > found.error
     assert first.spared_as == found.recipe.layers["block.1"] != "int4" and second.spared_as is None
     assert second.name in found.notes[-1]
+
+
+@pytest.mark.models
+def test_a_hugging_face_folder_along_its_ranges(driver):
+    import transformers
+
+    sizes = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.BertConfig(vocab_size=100, max_position_embeddings=16, **sizes)
+    transformers.BertModel(config).save_pretrained("bert")
+    found = command("compare", "bert", "--quantize", "int8", "--json").json()
+    assert "encoder.layer.0.attention.self.query" in [layer["name"] for layer in found["layers"]]
+    assert 0 < found["error"] < 0.05 and "--inputs" in found["notes"][0]
 
 
 @pytest.mark.parametrize(

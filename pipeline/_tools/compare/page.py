@@ -1,12 +1,17 @@
 """A comparison as a page."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
-from pipeline._tools.compare.result import Comparison, RankedLayer
 from pipeline._tools.compare.tables import LAYER_HEADINGS, OUTPUT_HEADINGS, layer_rows, output_rows
 from pipeline._tools.report.markup import Content, Markup, document, facts, table, tag
 from pipeline._units import format_bytes, format_share
+
+if TYPE_CHECKING:
+    from pipeline._tools.compare.result import Comparison, RankedLayer
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 1000, 240, 70, 24, 44
 _WIDEST_BAR, _LETTER = 80, 6.5
@@ -38,7 +43,9 @@ def render_comparison(title: str, comparison: Comparison) -> str:
 def _layers(comparison: Comparison) -> Iterator[Content]:
     schemes = sorted({layer.scheme for layer in comparison.layers})
     colours = {scheme: _COLOURS[number % len(_COLOURS)] for number, scheme in enumerate(schemes)}
-    rows = ([tag("span", rank, id=f"rank{rank}"), *cells] for rank, *cells in layer_rows(comparison))
+    rows: list[list[Content]] = [
+        [tag("span", rank, id=f"rank{rank}"), *cells] for rank, *cells in layer_rows(comparison)
+    ]
     yield tag("h2", "Layers")
     yield tag("p", "A layer's cost is the outputs' error when it alone is quantized.", class_="muted")
     yield tag("p", (tag("span", scheme, class_=f"swatch {colour}") for scheme, colour in colours.items()))

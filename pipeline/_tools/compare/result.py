@@ -6,6 +6,7 @@ from typing import Self
 
 from pipeline._driver.quantizing.errors import OutputError, worst
 from pipeline._driver.recipes import Recipe
+from pipeline._tools.compare.page import render_comparison
 from pipeline._units import format_bytes, format_count, format_share
 
 
@@ -54,8 +55,6 @@ class Comparison:
 
     def html(self, title: str = "Comparison") -> str:
         """One page, which has no script and loads nothing."""
-        from pipeline._tools.compare.page import render_comparison
-
         return render_comparison(title, self)
 
     def __str__(self) -> str:

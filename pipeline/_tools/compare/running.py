@@ -65,11 +65,12 @@ def given_inputs(given: Calibration, entries: Sequence[EntryPoint], progress: Pr
 
 
 def example_inputs(compilation: Compilation) -> Inputs | None:
-    """Those that a PyTorch module was traced with."""
+    """Those that a PyTorch module was traced with. For a model from Hugging Face we made them up."""
     oracles = Oracles(compilation.source, compilation.options)
     interfaces = [found for found in read_interfaces(compilation.module).values() if not found.specializes]
     samples = [Sample(call.entry.name, call.inputs) for call in map(oracles.example_call, interfaces) if call]
-    return Inputs(samples, "the example inputs") if samples else None
+    notes = (_MADE_UP,) if compilation.is_pretrained else ()
+    return Inputs(samples, "the example inputs", notes) if samples else None
 
 
 def seeded_inputs(artifact: Artifact, device: Device, seed: int) -> Inputs:
@@ -118,9 +119,9 @@ def compare_outputs(
         for output in errors
         if output.resized
     ]
-    sizes = [memory_bytes(artifact.manifest)["weight_bytes"] for artifact in (original, quantized)]
+    before, after = (memory_bytes(artifact.manifest)["weight_bytes"] for artifact in (original, quantized))
     notes = (*inputs.notes, *resized)
-    return Comparison(device.info.name, inputs.origin, len(samples), tuple(errors), *sizes, (), notes)
+    return Comparison(device.info.name, inputs.origin, len(samples), tuple(errors), before, after, (), notes)
 
 
 def _keys(entry: EntryPoint) -> list[tuple[str, str]]:

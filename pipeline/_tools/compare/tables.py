@@ -1,7 +1,13 @@
 """A comparison's tables, as the terminal and the page show them."""
 
-from pipeline._tools.compare.result import Comparison, RankedLayer
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 from pipeline._units import format_bytes, format_share
+
+if TYPE_CHECKING:
+    from pipeline._tools.compare.result import Comparison, RankedLayer
 
 OUTPUT_HEADINGS = ("Output", ">Error", ">Cosine", ">Largest difference")
 LAYER_HEADINGS = (">Rank", "Layer", "Scheme", ">Size", ">Cost")
