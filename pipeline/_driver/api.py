@@ -28,6 +28,11 @@ from pipeline._driver.progress import reporter
 from pipeline._frontends.common.shapes import Dimension
 from pipeline_ir.custom_kernel import Kernel, Kernels
 
+_AS_GIVEN = (
+    *("example_inputs", "target", "keep", "precision", "context"),
+    *("quantize", "calibration", "max_error", "tuning"),
+)
+
 
 def compile(
     source: Any,
@@ -89,25 +94,7 @@ def compile(
         progress: True shows progress on standard error. A function is instead called with what is being
             done, and with how many of how many steps are done, where the total is 0 if it is not known.
     """
-    options = options_of(
-        example_inputs,
-        target,
-        shapes,
-        dims,
-        bounds,
-        state,
-        keep,
-        precision,
-        context,
-        quantize,
-        calibration,
-        max_error,
-        tuning,
-        passes,
-        kernels,
-        disable,
-        hooks,
-    )
+    options = options_of(locals())
     with reporter(progress) as report:
         return Compilation(source, replace(options, progress=report)).artifact()
 
@@ -140,67 +127,24 @@ def lower(
     The phases are "imported", "optimized", "linalg", "dispatches" and "spirv". The passes are those of
     `pipeline compile --timing`, such as "fuse".
     """
-    options = options_of(
-        example_inputs,
-        target,
-        shapes,
-        dims,
-        bounds,
-        state,
-        keep,
-        precision,
-        context,
-        quantize,
-        calibration,
-        max_error,
-        tuning,
-        passes,
-        kernels,
-        disable,
-        hooks,
-    )
+    options = options_of(locals())
     with reporter(progress) as report:
         return Compilation(source, replace(options, progress=report)).emit(phase)
 
 
-def options_of(
-    example_inputs: Any,
-    target: AnyTarget = "auto",
-    shapes: Shapes | Sequence[Shapes] | None = None,
-    dims: Mapping[str, SizeOrRange] | None = None,
-    bounds: Bounds | None = None,
-    state: StatePairs | None = None,
-    keep: Sequence[str] = (),
-    precision: Precision | None = None,
-    context: int | None = None,
-    quantize: Quantize | None = None,
-    calibration: Calibration | None = None,
-    max_error: float | None = None,
-    tuning: bool | str | os.PathLike[str] = True,
-    passes: Sequence[Pass | str] = DEFAULT_PASSES,
-    kernels: Sequence[Kernel] = (),
-    disable: Sequence[str] = (),
-    hooks: Mapping[str, Hook] | None = None,
-) -> Options:
-    """From the arguments of `compile`."""
+def options_of(arguments: Mapping[str, Any]) -> Options:
+    """From the arguments of `compile`, by name. Any others are ignored."""
+    shapes, state = arguments["shapes"], arguments["state"]
     options = Options(
-        example_inputs,
-        target,
-        shapes=_listed(() if shapes is None else shapes, dims or {}),
-        bounds=_by_name(bounds),
+        **{name: arguments[name] for name in _AS_GIVEN},
+        shapes=_listed(() if shapes is None else shapes, arguments["dims"] or {}),
+        bounds=_by_name(arguments["bounds"]),
         state={} if state is None else state,
-        keep=keep,
-        precision=precision,
-        tuning=tuning,
-        passes=Registry().resolve(passes),
-        kernels=Kernels(kernels),
-        hooks=hooks or {},
-        context=context,
-        quantize=quantize,
-        calibration=calibration,
-        max_error=max_error,
+        passes=Registry().resolve(arguments["passes"]),
+        kernels=Kernels(arguments["kernels"]),
+        hooks=arguments["hooks"] or {},
     )
-    return without_passes(options, disable)
+    return without_passes(options, arguments["disable"])
 
 
 def _by_name(bounds: Bounds | None) -> Mapping[Any, int]:

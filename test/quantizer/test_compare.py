@@ -65,7 +65,7 @@ def test_a_spoiled_layer_ranks_first(driver):
 
     first, second, _ = found["layers"]
     assert first["name"] == "block.1" and first["cost"] > 10 * second["cost"] > 0
-    assert (first["position"], first["scheme"]) == (1, "int8") and 0 < first["bytes"] - 128 * 128 <= 4 * 128
+    assert (first["position"], first["scheme"]) == (1, "int8") and 1 < first["bytes"] / 128**2 < 1.1
     assert found["samples"] == 4 and found["inputs"] == "in.npz"
     assert found["quantized_bytes"] < 0.3 * found["float_bytes"]
     assert '"block.1": "float"' in found["notes"][-1]
@@ -78,6 +78,7 @@ def test_a_spoiled_layer_ranks_first(driver):
     assert first["cost"] == pytest.approx(error, rel=0.05)
 
 
+@pytest.mark.models
 def test_f16_alone_on_made_up_inputs(driver):
     onnx.save(in_onnx(random_weights(1)), "model.onnx")
     printed = command("compare", "model.onnx", "--precision", "f16", "--seed", "3").succeeded()

@@ -1,9 +1,10 @@
 """`pipeline.compare`."""
 
+import inspect
 from dataclasses import replace
 from typing import Any
 
-from pipeline._driver.api import options_of
+from pipeline._driver.api import compile, options_of
 from pipeline._driver.loading import REFERENCE
 from pipeline._driver.options import Calibration, Options, Progress
 from pipeline._driver.progress import reporter
@@ -38,7 +39,9 @@ def compare(
         seed: The seed of made-up inputs.
         keywords: Those of `compile`, such as `quantize`, `calibration` and `shapes`.
     """
-    options = options_of(example_inputs, **keywords)
+    call = inspect.signature(compile).bind(source, example_inputs, **keywords)
+    call.apply_defaults()
+    options = options_of(call.arguments)
     with reporter(progress) as report:
         return run_comparison(source, quantized, replace(options, progress=report), device, inputs, seed)
 

@@ -63,24 +63,6 @@ def verify(
         entry: The entry point. By default the one that `inputs` fit, or else all.
         seed: The seed of made-up inputs.
     """
-    options = options_of(
-        example_inputs,
-        target,
-        shapes,
-        dims,
-        bounds,
-        state,
-        keep,
-        precision,
-        context,
-        quantize,
-        calibration,
-        max_error,
-        tuning,
-        passes,
-        kernels,
-        disable,
-        hooks,
-    )
+    options = options_of(locals())
     with reporter(progress) as report:
         return check_steps(source, replace(options, progress=report), device, inputs, entry, seed)
