@@ -49,7 +49,8 @@ def tap_moments(layer: Layer) -> Array:
     by_tap = layer.matrix().reshape(layer.shape[0], -1, reader.channels).swapaxes(1, 2)
     _, evidence = _gram(by_tap.reshape(-1, by_tap.shape[2]))
     distances = (np.abs(np.subtract.outer(range(size), range(size))) for size in window)
-    return functools.reduce(np.kron, ((_NEIGHBOURS * evidence) ** distance for distance in distances))
+    by_axis: list[Array] = [(_NEIGHBOURS * evidence) ** distance for distance in distances]
+    return functools.reduce(np.kron, by_axis)
 
 
 def _gram(rows: Array) -> tuple[Array, float]:
