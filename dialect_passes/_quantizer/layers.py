@@ -9,6 +9,7 @@ import numpy as np
 from torch_mlir import ir
 
 from dialect_passes._moves import move_from
+from dialect_passes._moves.move import estimated_size
 from dialect_passes._moves.origins import HORIZON
 from dialect_passes._quantizer.names import Namer, own_name
 from dialect_passes._quantizer.readers import Kind, Reader, find_readers
@@ -21,7 +22,7 @@ from pipeline_ir.locations import describe_location
 from pipeline_ir.remembering import unchanging
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import users
-from pipeline_ir.values import size_of, type_of
+from pipeline_ir.values import shape_of, type_of
 
 __all__ = ["Kind", "Layer", "LeftAlone", "Reader", "find_layers", "state_names", "survey"]
 
@@ -151,7 +152,7 @@ def _weights(reader: Reader, source: Source) -> Array | str:
 
 def _holds_coordinates(table: Array) -> bool:
     """Such as a detector's anchors, which take small offsets. They have one sign, or few values."""
-    rarer_sign = min(np.count_nonzero(table < 0), np.count_nonzero(table > 0))
+    rarer_sign = min(int((table < 0).sum()), int((table > 0).sum()))
     return rarer_sign < table.size // 20 or np.unique(table).size <= 2 * math.isqrt(table.size)
 
 
@@ -164,11 +165,15 @@ def _holds_factors(rows: ir.Value) -> bool:
             op = Structured.of(user)
             if move_from(value, user) or user.name == "tensor.concat" or (op and op.first_output == 1):
                 pending.append(user.result)
-            elif op and op.is_parallel and size_of(user.result) > size_of(rows):
+            elif op and op.is_parallel and _size(user.result) > _size(rows):
                 readers = users(op.body.arguments[op.operands.index(value)]) if value in op.operands else ()
                 if any(reader.name == "arith.mulf" for reader in readers):
                     return True
     return False
+
+
+def _size(tensor: ir.Value) -> int:
+    return estimated_size(shape_of(tensor))
 
 
 def _matrix_shape(weights: Array, reader: Reader) -> tuple[int, int]:

@@ -12,6 +12,7 @@ from enum import StrEnum
 from torch_mlir import ir
 
 from dialect_passes._moves import read_move
+from dialect_passes._moves.move import estimated_size
 from dialect_passes._moves.origins import HORIZON
 from dialect_passes._quantizer.sources import Source
 from pipeline_ir.affine import loops_in
@@ -171,7 +172,9 @@ def _embedding(
 def _tables(op: Structured, sources: Mapping[ir.Value, Source]) -> Iterator[Reader]:
     for number in range(op.first_output if op.is_parallel else 0):
         operand = op.operands[number]
-        if abs(size_of(operand)) < _SMALLEST_TABLE or not _is_only_added(op.body.arguments[number]):
+        if estimated_size(shape_of(operand)) < _SMALLEST_TABLE or not _is_only_added(
+            op.body.arguments[number]
+        ):
             continue
         path = _follow_back(operand, op.op, sources)
         if path is None or path.has_gather or sources[path.value].has_product:

@@ -108,6 +108,7 @@ class Unit(ABC):
             "shapes": options.shapes,
             "state": options.state,
             "ops to keep": options.keep,
+            "quantizing": options.quantize or options.max_error is not None,
             "rewrites": tuple(options.passes) != DEFAULT_PASSES,
             **{f"the hook on {name}": name in skipped for name in options.hooks},
             **{f"disabling {name}": name in (*skipped, self.last_pass) for name in sorted(options.disabled)},
