@@ -36,7 +36,11 @@ def beside_the_examples(in_empty_folder):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/python.md", "docs/extending.md", "docs/ranges.md", "docs/streams.md"]
+    "page",
+    [
+        "README.md",
+        *(f"docs/{name}.md" for name in ("python", "extending", "ranges", "streams", "quantizing")),
+    ],
 )
 def test_python_examples(page, driver):
     examples, names = blocks(page, "python"), {"__name__": "__main__"}
