@@ -13,7 +13,7 @@ from dialect_passes._quantizer import rounding
 from pipeline import CompileError, InputError, Recipe, UsageError
 from pipeline._driver.quantizing.batches import Sample
 from pipeline._driver.quantizing.mixes import Option, cheapest_mix
-from pipeline._driver.quantizing.splits import hold_out
+from pipeline._driver.quantizing.splits import halves, hold_out
 from quantizer.chains import in_numpy, in_onnx, random_inputs, random_weights
 from support.command import command
 
@@ -54,6 +54,8 @@ def test_each_entry_point_has_samples_on_both_sides():
     assert sorted(seen + held_out) == sorted(samples)
     assert [sample.entry for sample in held_out].count("a") == 10
     assert {sample.entry for sample in seen} == {sample.entry for sample in held_out} == {"a", "b"}
+    first, second = halves(seen)
+    assert [sample.entry for sample in first if sample in second] == ["b"]
 
 
 def test_the_mix_holds_on_fresh_data_and_its_recipe_gives_it_again(driver, tmp_path, monkeypatch):

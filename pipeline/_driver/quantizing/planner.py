@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 from torch_mlir import ir
 
-from dialect_passes import Layer, Recipe, Scheme, stored_bytes
+from dialect_passes import Layer, Recipe, Scheme, forget_calibration, stored_bytes, values_to_observe
 from pipeline._driver.quantizing.batches import Sample
+from pipeline._driver.quantizing.calibration import calibrate
 from pipeline._driver.quantizing.costs import layer_costs
 from pipeline._driver.quantizing.mixes import Mix, Option, cheapest_mix
 from pipeline._driver.quantizing.runner import Runner
+from pipeline._driver.quantizing.splits import halves
+from pipeline_ir.editing import clone_module
 
 _WEIGHTS_ONLY = (Scheme.INT4_COARSE, Scheme.INT4, Scheme.INT8_COARSE, Scheme.INT8, Scheme.F16)
 _WITH_ACTIVATIONS = (Scheme.W4A8_COARSE, Scheme.W4A8, Scheme.W8A8, Scheme.INT8, Scheme.F16)
@@ -33,11 +36,20 @@ _HEADROOM = 4
 
 class Planner:
     def __init__(
-        self, module: ir.Module, layers: Sequence[Layer], samples: Sequence[Sample], runner: Runner, a8: bool
+        self,
+        module: ir.Module,
+        layers: Sequence[Layer],
+        family: Recipe,
+        samples: Sequence[Sample],
+        runner: Runner,
     ) -> None:
-        """It chooses for `layers`, and with `a8` quantizes their activations too."""
-        self._module, self._samples, self._runner = module, samples, runner
-        self._prices = {layer.name: _prices(layer, a8) for layer in layers}
+        """It chooses for `layers`, among schemes like the recipe's own."""
+        # Rounding fits the samples that calibrate it, on which a layer can cost a third of what it should.
+        fitted, self._samples = halves(samples)
+        self._module, self._runner = clone_module(module), runner
+        forget_calibration(self._module)
+        calibrate(self._module, fitted, runner, values_to_observe(self._module, family))
+        self._prices = {layer.name: _prices(layer, family.scheme.quantizes_activations) for layer in layers}
         self._errors: dict[tuple[str, Scheme], float] = {}
         self._guesses: dict[tuple[str, Scheme], float] = {}
 

@@ -74,6 +74,28 @@ class _Trials:
         return found
 
 
+class _Budget:
+    """What the planner's squared errors may add up to. The layers that it does not choose reach `floor`."""
+
+    def __init__(self, most: float, floor: float) -> None:
+        self._most, self._floor = min(most, _ANY_ERROR), min(floor, _ANY_ERROR)
+        self.next = self._allowed = self._most**2 - self._floor**2
+        # Those of the boldest mix that has passed, and of the most careful that has not.
+        self._passed, self._failed = 0.0, math.inf
+        self._misses = 0
+
+    def learn(self, planned: float, reached: float) -> None:
+        """From a mix's squared error as planned, and its error as tried."""
+        if reached <= self._most:
+            self._passed = planned
+        else:
+            self._failed, self._misses = planned, self._misses + 1
+        excess = min(max((min(reached, _ANY_ERROR) ** 2 - self._floor**2) / self._allowed, 0.01), 100)
+        self.next = planned / excess * _CAUTION ** (1 if self._passed else 3**self._misses)
+        if self._passed and self._failed < math.inf and not self._passed < self.next < self._failed:
+            self.next = math.sqrt(self._passed * self._failed)
+
+
 def find_mix(
     module: ir.Module,
     recipe: Recipe,
@@ -87,30 +109,26 @@ def find_mix(
     _require_samples(free, seen)
     trials, floats = _Trials(module, recipe, held_out, runner), {layer.name: Scheme.FLOAT for layer in free}
     has_floor = _is_rounded(module) or set(recipe.layers.values()) - {Scheme.FLOAT}
-    named = trials.run(floats) if has_floor else None
-    floor = named.bound if named else 0.0
-    if floor > most:
-        cause = "the precision" if not recipe.layers else "the layers that the recipe names"
+    best = trials.run(floats) if has_floor else None
+    if best and best.bound > most:
+        cause = "the layers that the recipe names" if recipe.layers else "the precision"
         raise CompileError(
-            f"no mix keeps the error within {most:g}: it is up to {floor:.3g} from {cause} alone"
+            f"no mix keeps the error within {most:g}: it is up to {best.bound:.3g} from {cause}"
         )
-    planner = Planner(module, free, seen, runner, recipe.scheme.quantizes_activations)
-    best, least_price = named, planner.price(floats) if named else math.inf
-    # The squared errors that the planner gave the boldest mix that passed, and the most careful that did not.
-    passed, failed, misses = 0.0, math.inf, 0
-    budget = allowed = min(most, _ANY_ERROR) ** 2 - min(floor, _ANY_ERROR) ** 2
-    while (best is None or trials.count < _TRIALS) and (mix := planner.plan(budget)) != floats:
-        if planner.price(mix) > least_price * (1 - _LEAST_GAIN):
-            break
-        trial, planned = trials.run(mix), planner.squared_error(mix)
-        if trial.bound <= most:
-            best, least_price, passed = trial, planner.price(mix), planned
-        else:
-            failed, misses = planned, misses + 1
-        reached = min(max(trial.bound**2 - floor**2, allowed / 100), allowed * 100)
-        budget = planned * allowed / reached * _CAUTION ** (3**misses if best is None else 1)
-        if passed and failed < math.inf and not passed < budget < failed:
-            budget = math.sqrt(passed * failed)
+    if free:
+        planner, budget = (
+            Planner(module, free, recipe, seen, runner),
+            _Budget(most, best.bound if best else 0),
+        )
+        least_price = planner.price(floats)
+        while best is None or trials.count < _TRIALS:
+            mix = planner.plan(budget.next)
+            if planner.price(mix) >= least_price * (1 - _LEAST_GAIN):
+                break
+            trial = trials.run(mix)
+            budget.learn(planner.squared_error(mix), trial.bound)
+            if trial.bound <= most:
+                best, least_price = trial, planner.price(mix)
     if best is None:
         raise CompileError(
             f"no mix keeps the error within {most:g}, short of leaving every layer in floats. "

@@ -54,3 +54,11 @@ def hold_out(samples: Sequence[Sample]) -> tuple[Subset, Subset]:
             )
         held.update(spread(own, min(max(len(own) // 3, min(len(own) // 2, 4)), _MOST_HELD_OUT)))
     return Subset(samples, [n for n in range(len(samples)) if n not in held]), Subset(samples, sorted(held))
+
+
+def halves(samples: Sequence[Sample]) -> tuple[Subset, Subset]:
+    """An entry point's only sample is in both."""
+    entries = by_entry(samples).values()
+    first = sorted(position for own in entries for position in own[::2])
+    second = sorted(position for own in entries for position in own[1::2] or own)
+    return Subset(samples, first), Subset(samples, second)
