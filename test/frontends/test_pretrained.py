@@ -384,6 +384,8 @@ def test_every_command_takes_a_folder(tmp_path, driver, monkeypatch):
     assert "attention_mask: int64[3x8]" in command("inspect", "model", *shape).succeeded()
     assert "PyTorch" in command("verify", "model", *shape, "--quantize", "int8").succeeded()
     command("bench", "model", *shape).succeeded()
+    compared = command("compare", "model", *shape, "--quantize", "int8", "--inputs", "in.npz").succeeded()
+    assert "bert.encoder.layer.0.intermediate.dense" in compared
     quiet = process("compile", "model", *shape)
     assert quiet.succeeded() and all(line.endswith(" s)") for line in quiet.stderr.splitlines())
 
