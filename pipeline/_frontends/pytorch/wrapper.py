@@ -15,7 +15,7 @@ class Wrapper(nn.Module):  # type: ignore[misc]
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
-        vars(self).update(wrapped=model, _parameters=model._parameters, _buffers=model._buffers)
+        self.__dict__.update(wrapped=model, _parameters=model._parameters, _buffers=model._buffers)
         self._non_persistent_buffers_set = model._non_persistent_buffers_set
         self._modules.update(model._modules)
         self.training = model.training
