@@ -52,7 +52,9 @@ def layer_costs(
     with runner.load(switched) as model:
 
         def outputs(switch: int) -> Iterator[Outputs]:
-            return outputs_of(model, (x._replace(inputs=[*x.inputs, np.int32(switch)]) for x in few))
+            return outputs_of(
+                model, (x._replace(inputs=[*x.inputs, np.array(switch, np.int32)]) for x in few)
+            )
 
         expected = list(outputs(-1))
         for number, (name, scheme) in enumerate(switches.items()):

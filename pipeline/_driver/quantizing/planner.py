@@ -44,7 +44,7 @@ class Planner:
         runner: Runner,
     ) -> None:
         """It chooses for `layers`, among schemes like the recipe's own."""
-        # Rounding fits the samples that calibrate it, on which a layer can cost a third of what it should.
+        # Rounding fits the samples that calibrate it, on which a layer can seem to cost half of what it does.
         fitted, self._samples = halves(samples)
         self._module, self._runner = clone_module(module), runner
         forget_calibration(self._module)
@@ -56,7 +56,10 @@ class Planner:
     def plan(self, budget: float) -> Mix:
         """The cheapest mix whose `squared_error` is within a budget."""
         while missing := self._to_measure(mix := self._cheapest(budget), budget):
-            recipe = Recipe(layers=self._to_measure(self._cheapest(budget / _HEADROOM), budget) | missing)
+            # Each round of measurements is a compilation, so it takes in what the next ones would.
+            for other in (mix, self._cheapest(budget / _HEADROOM)):
+                missing = self._to_measure(other, budget / _HEADROOM) | missing
+            recipe = Recipe(layers=missing)
             for cost in layer_costs(self._module, recipe, self._samples, self._runner):
                 self._record(cost.name, cost.scheme, cost.error)
         return mix
@@ -68,7 +71,7 @@ class Planner:
         return sum(self._option(name, scheme).squared_error for name, scheme in mix.items())
 
     def _record(self, name: str, scheme: Scheme, error: float) -> None:
-        """One error also tells those of finer schemes, but from 4 bits to more only roughly."""
+        """It tells the errors with other groups or more bits too, but from 4 bits to more only roughly."""
         if error == 0 and scheme.weight_bits == 4:
             # Other inputs may reach it, as in a branch that these did not take.
             self._prices[name] = {x: price for x, price in self._prices[name].items() if x.weight_bits != 4}
@@ -77,11 +80,11 @@ class Planner:
             self._errors[name, Scheme.W4A8] = (
                 error * _USUAL_ERRORS[Scheme.INT4] / _USUAL_ERRORS[Scheme.INT4_COARSE]
             )
-        for finer, usual in _USUAL_ERRORS.items():
-            if usual < _USUAL_ERRORS.get(scheme, 0):
-                is_rough = scheme.weight_bits == 4 and finer.weight_bits != 4
+        for other, usual in _USUAL_ERRORS.items() if scheme in _USUAL_ERRORS else ():
+            if other.fine == scheme.fine or usual < _USUAL_ERRORS[scheme]:
+                is_rough = scheme.weight_bits == 4 and other.weight_bits != 4
                 known = self._guesses if is_rough else self._errors
-                known.setdefault((name, finer), max(error * usual / _USUAL_ERRORS[scheme], _LEAST_ERROR))
+                known.setdefault((name, other), max(error * usual / _USUAL_ERRORS[scheme], _LEAST_ERROR))
 
     def _option(self, name: str, scheme: Scheme) -> Option:
         """An error of which nothing is known counts as none, so that it gets measured."""
