@@ -91,6 +91,10 @@ class Options:
         if self.quantize is not None and self.quantize not in list(Scheme):
             # A file is read once, and before any long work.
             object.__setattr__(self, "quantize", as_recipe(self.quantize))
+        if self.calibration is not None and self.quantize is None and self.max_error is None:
+            raise UsageError(
+                "--calibration guides --quantize or --max-error: give one, as in --quantize w8a8"
+            )
         if (most := self.max_error) is not None:
             if isinstance(most, bool) or not isinstance(most, Real) or not 0 < most < math.inf:
                 raise UsageError(f"--max-error must be a positive number, such as 0.01 for 1%, not {most!r}")

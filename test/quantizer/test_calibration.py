@@ -180,6 +180,14 @@ def test_calibration_says_that_it_needs_a_device(monkeypatch):
         pipeline.compile(nn.Linear(8, 8), x, target="portable", quantize="w8a8", calibration=[x])
 
 
+def test_data_that_nothing_would_read_or_that_is_a_placeholder_is_refused():
+    x = torch.zeros(2, 8)
+    with pytest.raises(pipeline.UsageError, match="guides --quantize or --max-error"):
+        pipeline.compile(nn.Linear(8, 8), x, calibration=[x + 1])
+    with pytest.raises(pipeline.InputError, match="only zeros"):
+        pipeline.compile(nn.Linear(8, 8), x, target="portable", quantize="w8a8", calibration=[x, x])
+
+
 @pytest.mark.parametrize("parts", [1, 7, 600])
 def test_tallies_do_not_depend_on_batches_or_on_a_growing_range(parts):
     rows = np.random.default_rng(0).standard_normal((600, 4), np.float32)

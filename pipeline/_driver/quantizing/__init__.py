@@ -21,12 +21,12 @@ from pipeline._artifact.schemes import RECIPE_FILE
 from pipeline._driver.options import Options
 from pipeline._driver.quantizing.calibration import calibrate
 from pipeline._driver.quantizing.runner import Runner
-from pipeline._driver.quantizing.samples import read_samples
+from pipeline._driver.quantizing.samples import Samples, read_samples
 from pipeline._driver.quantizing.search import find_mix
 from pipeline._driver.quantizing.splits import hold_out
 from pipeline._driver.quantizing.summary import HeldOut, Summary, layer_sizes, shares_of
 from pipeline._driver.recipes import as_recipe, recipe_json
-from pipeline_errors import UsageError
+from pipeline_errors import InputError, UsageError
 from pipeline_ir.attachments import read_attachments, set_attachments
 
 
@@ -42,6 +42,7 @@ def _quantize(module: ir.Module, options: Options, runner: Runner, remarks: list
         # A wrong name should wait for no long work.
         recipe = recipe.for_layers([layer.name for layer in find_layers(module)]) if recipe.layers else recipe
         samples = read_samples(options.calibration, module, options.progress)
+        _refuse_zeros(samples)
         seen, held_out = hold_out(samples) if recipe.held_out else (samples, ())
         calibrate(module, seen, runner, values_to_observe(module, recipe))
         if options.max_error is not None:
@@ -67,6 +68,14 @@ def _recipe(options: Options) -> Recipe:
         )
     holds_out = has_samples and (recipe.held_out or options.max_error is not None)
     return replace(recipe, calibrated=has_samples, held_out=holds_out)
+
+
+def _refuse_zeros(samples: Samples) -> None:
+    """Ranges that only the biases have set would saturate on any real input."""
+    if samples[0].inputs and not any(array.any() for sample in samples for array in sample.inputs):
+        raise InputError(
+            "the calibration data holds only zeros: give inputs like those that the model will get"
+        )
 
 
 def _warn_of_no_effect(asked: Recipe, chosen: Recipe, remarks: list[Remark]) -> None:
