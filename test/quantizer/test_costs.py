@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import pipeline
-from dialect_passes import Recipe, find_layers, quantize_model
+from dialect_passes import Recipe, find_layers, quantize_model, values_to_observe
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Options
+from pipeline._driver.quantizing.calibration import calibrate
 from pipeline._driver.quantizing.costs import layer_costs
 from pipeline._driver.quantizing.errors import output_errors, outputs_of, worst
 from pipeline._driver.quantizing.samples import read_samples
@@ -62,7 +63,8 @@ def test_costs_with_ranges_loops_state_and_tied_weights(driver, scheme):
     assert_as_if_compiled_alone(*imported(Tied().eval(), data, **options), scheme, 4)
 
 
-@pytest.mark.parametrize("spoiled", ["block.0", pytest.param("block.3", marks=pytest.mark.models)])
+@pytest.mark.models
+@pytest.mark.parametrize("spoiled", ["block.0", "block.3"])
 def test_a_spoiled_layer_ranks_first_and_takes_all_the_blame(driver, spoiled):
     weights, inputs = random_weights(), random_inputs(4)
     # The outliers meet a channel that is always zero, so they only widen the scales.
@@ -73,3 +75,26 @@ def test_a_spoiled_layer_ranks_first_and_takes_all_the_blame(driver, spoiled):
     costs = layer_costs(module, pipeline.Recipe(layers=dict.fromkeys(weights, "int8")), samples, runner)
     *_, second, first = sorted(costs, key=lambda cost: cost.error)
     assert first.name == spoiled and first.error > 2 * second.error
+
+
+@pytest.mark.models
+def test_outliers_in_a_layers_input_make_it_the_costliest_of_static_layers(driver):
+    class Spiked(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = torch.nn.ModuleList(torch.nn.Linear(64, 64) for _ in range(3))
+
+        def forward(self, x):
+            x = x + self.layers[0](x).tanh()
+            # The first row widens the range of every channel, and is then dropped.
+            spiked = torch.cat([x[:1] * 300, x])
+            x = x + self.layers[1](spiked)[1:].tanh()
+            return x + self.layers[2](x).tanh()
+
+    torch.manual_seed(0)
+    data = list(torch.randn(8, 8, 64))
+    module, samples, runner = imported(Spiked(), data, example_inputs=(data[0],))
+    recipe = Recipe("w8a8", {f"layers.{n}": "w8a8" for n in range(3)})
+    calibrate(module, samples, runner, values_to_observe(module, recipe))
+    before, spoiled, after = (cost.error for cost in layer_costs(module, recipe, samples, runner))
+    assert spoiled > 10 * max(before, after) > 0

@@ -129,3 +129,10 @@ def test_weights_are_rounded_once_unless_they_change(monkeypatch):
         first, again, changed = (str(pipeline.lower(x, "imported", quantize="int4")) for x in modules)
     assert rounded == ["block.0", "block.1", "block.1"]
     assert first == again != changed
+
+
+@pytest.mark.models
+def test_the_error_of_the_precision_counts(driver):
+    model, data = in_onnx(random_weights(2)), random_inputs(4)
+    with pytest.raises(CompileError, match="from the precision"):
+        pipeline.compile(model, precision="f16", calibration=data, max_error=1e-5)
