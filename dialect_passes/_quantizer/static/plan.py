@@ -9,7 +9,7 @@ from itertools import pairwise
 import numpy as np
 from torch_mlir import ir
 
-from dialect_passes._quantizer.layers import Kind, Layer, Reader, find_layers
+from dialect_passes._quantizer.layers import Layer, Reader, find_layers
 from dialect_passes._quantizer.observed import input_moments, statistics_of
 from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._quantizer.static.casts import parameters_of, write_casts
@@ -149,9 +149,7 @@ class StaticPlan:
 
     def _decide_group(self, group: Group, inputs: Sequence[Input]) -> None:
         strength = min((_STRENGTHS[self._schemes[found.layer].fine] for found in inputs), default=1)
-        are_images = not inputs or any(found.reader.kind == Kind.CONVOLUTION for found in inputs)
-        seen = _merged(group, self._seen, are_images=are_images)
-        chosen = choose_range(seen, self._importance(group, inputs), strength)
+        chosen = choose_range(_merged(group, self._seen), self._importance(group, inputs), strength)
         if isinstance(chosen, Declined):
             for found in inputs:
                 self.declined[found.layer] = chosen
@@ -187,8 +185,8 @@ def _spread(numbers: Array, reader: Reader) -> Array:
     return numbers.astype(np.float32).reshape(reader.batches, 1, 1, reader.channels)
 
 
-def _merged(group: Group, statistics: Mapping[ir.Value, Statistics], *, are_images: bool) -> Seen:
-    """The pixels of an image go together, so it counts as one observation."""
+def _merged(group: Group, statistics: Mapping[ir.Value, Statistics]) -> Seen:
+    """The pixels of an image go together, and so do the tokens of a text. So a batch's items are counted."""
     (least, most, squares), count = np.zeros((3, group.width)), np.ones(group.width)
     centres, counts = [np.zeros(0)], [np.zeros(0)]
     for value in group.values:
@@ -197,7 +195,7 @@ def _merged(group: Group, statistics: Mapping[ir.Value, Statistics], *, are_imag
         most[channels] = np.maximum(most[channels], seen.most if group.places else seen.most.max())
         known = np.inf if seen.squares is None or not group.places else seen.squares
         squares[channels] = np.maximum(squares[channels], known)
-        together = abs(math.prod(shape_of(value)[1:])) if are_images else 1
+        together = abs(math.prod(shape_of(value)[1:]))
         elements = np.inf if seen.counts is None else seen.counts.sum()
         count[channels] = np.maximum(count[channels], elements / max(together, len(seen.least)))
         if seen.centres is not None and seen.counts is not None:

@@ -1,6 +1,6 @@
 """From what calibration has seen to the scales and the zero point of int8 codes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -57,14 +57,17 @@ def choose_range(seen: Seen, importance: Array, strength: float) -> Range | Decl
     how far to go: weights of few bits have little room for them.
     """
     low, high = _clip(seen, 1)
-    chosen = _fitted(np.array([low]), np.array([high]), np.ones(1))
+    chosen = tight = _fitted(np.array([low]), np.array([high]), np.ones(1))
     if len(seen.least) > 1:
         gain = _noise(_by_channel(seen, importance, -np.inf, np.inf), importance) / _noise(chosen, importance)
-        varied = _by_channel(seen, importance, *_clip(seen, min(gain, 1)))
+        bounds = _clip(seen, min(gain, 1))
+        varied = _by_channel(seen, importance, *bounds)
         if _noise(varied, importance) < _WORTH_CHANNELS * _noise(chosen, importance):
             largest = varied.scales.max()
             chosen = Range(largest * (varied.scales / largest) ** strength, varied.zero)
-    if len(seen.centres) and np.median(chosen.scales) / np.sqrt(12) > _MOST_NOISE * _bulk(seen):
+            # Room for want of samples is no sign of outliers.
+            tight = _by_channel(replace(seen, count=seen.count * np.inf), importance, *bounds)
+    if len(seen.centres) and np.median(tight.scales) / np.sqrt(12) > _MOST_NOISE * _bulk(seen):
         return Declined("a range that holds its outliers would round the rest away")
     return chosen
 
