@@ -30,14 +30,17 @@ class _Weights:
     bits: int
     group: int | None = None
     hqq: bool = False
+    # A layer with fewer weights gets int8.
+    least: int = 0
 
     def __str__(self) -> str:
-        return ("HQQ, " if self.hqq else "") + (f"groups of {self.group}" if self.group else "per channel")
+        text = ("HQQ, " if self.hqq else "") + (f"groups of {self.group}" if self.group else "per channel")
+        return f"{text}, int8 below {self.least:,} weights" if self.least else text
 
     def round(self, weight: torch.Tensor) -> int:
         """In place. Returns the bytes of its packed codes, scales and zero points."""
         matrix = weight.view(len(weight), -1)
-        if self.group and matrix.shape[1] % self.group:
+        if matrix.numel() < self.least or (self.group and matrix.shape[1] % self.group):
             return _Weights(8).round(weight)
         config = ao.IntxWeightOnlyConfig(
             getattr(torch, f"int{self.bits}"),
@@ -58,6 +61,7 @@ class _Weights:
 _WEIGHTS = (
     *(_Weights(8), _Weights(8, 128), _Weights(8, 32)),
     *(_Weights(4, 128), _Weights(4, 32), _Weights(4, 16), _Weights(4, 32, hqq=True)),
+    _Weights(4, 32, least=2**18),
 )
 
 
