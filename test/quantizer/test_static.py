@@ -32,11 +32,11 @@ def kinds(artifact):
     return [artifact.manifest.kernels[dispatch.kernel].kind for dispatch in entry.dispatches]
 
 
-def assert_in_integers(artifact, *, but_ranks=()):
+def assert_in_integers(artifact, *, but=()):
     """Every product sums bytes, and only the result is stored as floats."""
     (entry,) = artifact.manifest.entry_points
     written = [entry.values[number] for number in sorted({x for d in entry.dispatches for x in d.writes})]
-    floats = [value for value in written if value.dtype != "int8" and len(value.shape) not in but_ranks]
+    floats = [value for value in written if value.dtype != "int8" and value.shape not in but]
     assert {value.last for value in floats} == {max(value.last for value in written)}
     assert {kind.partition("_")[2] for kind in kinds(artifact) if "_" in kind} == {"w8a8"}
 
@@ -68,7 +68,7 @@ def test_so_does_one_with_ranges_of_sizes(driver):
     network, shapes = built(Classifier), {"image": [(1, 2), 3, (8, 16), (8, 16)]}
     artifact = static(network, samples=[IMAGES[1:5], IMAGES[5:, :, :9, :12]], shapes=shapes)
     # The average pool counts the pixels of each window.
-    assert_in_integers(artifact, but_ranks=[2])
+    assert_in_integers(artifact, but=[(8, 8)])
     assert error(artifact, network, IMAGES[:1, :, :13, :10]) < 0.02
 
 

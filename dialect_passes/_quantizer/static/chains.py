@@ -81,7 +81,7 @@ class _Graph:
         if any(x.access == Access.BROADCAST and self.stages[x.value] == _Stage.POOLED for x in reads):
             stages.append(_Stage.NORMED)
         self.stages[step.result] = max(*stages, _Stage.POOLED if step.is_reduction else _Stage.CHAIN)
-        axes = (read.axes[axis] for read in reads if (axis := self.axes.get(read.value)) in read.axes)
+        axes = (to for read in reads for axis, to in read.axes.items() if axis == self.axes[read.value])
         self.axes[step.result] = next(axes, None)
         self.steps.append(step)
 

@@ -78,8 +78,9 @@ def _clip(seen: Seen, share: float) -> tuple[float, float]:
     if not len(seen.centres):
         return bounds[0], bounds[1]
     lows, highs = np.multiply.outer(bounds, 2 ** -np.linspace(0, 4, 65))
-    below = np.square(np.minimum(seen.centres.clip(*bounds) - lows[:, None], 0)) @ seen.counts
-    above = np.square(np.maximum(seen.centres.clip(*bounds) - highs[:, None], 0)) @ seen.counts
+    centres = np.clip(seen.centres, bounds[0], bounds[1])
+    below = np.square(np.minimum(centres - lows[:, None], 0)) @ seen.counts
+    above = np.square(np.maximum(centres - highs[:, None], 0)) @ seen.counts
     rounding = np.square((highs - lows[:, None]) / _STEPS) / 12 * seen.counts[seen.centres != 0].sum()
     errors = share * rounding + _CLIPPING_WEIGHT * (below[:, None] + above)
     low, high = np.unravel_index(errors.argmin(), errors.shape)

@@ -19,6 +19,7 @@ from pipeline_errors import InputError
 from pipeline_ir.attributes import MOMENTS
 from pipeline_ir.control import graph_ops
 from pipeline_ir.locations import describe_location
+from pipeline_ir.ranges import symbols_in
 from pipeline_ir.signature import entry_points
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import arguments_of
@@ -70,9 +71,11 @@ def _watch(module: ir.Module, ranged: _Ranged) -> dict[ir.Value, _Watched]:
     watched: dict[ir.Value, _Watched] = defaultdict(_Watched)
     for layer in find_layers(module):
         _watch_inputs(layer, watched)
+    has_padding = any(map(symbols_in, entry_points(module)))
     for value, axis in ranged:
         if axis is not None or not watched[value].ranges:
-            watched[value].ranges = RangeTally(axis, 1 if axis is None else shape_of(value)[axis])
+            channels = 1 if axis is None else shape_of(value)[axis]
+            watched[value].ranges = RangeTally(axis, channels, has_padding=has_padding)
     order = [
         value
         for function in entry_points(module)

@@ -25,7 +25,10 @@ def as_rows(array: Array, axes: tuple[int, ...]) -> Array:
 
 
 class RangeTally:
-    def __init__(self, axis: int | None, channels: int) -> None:
+    """With `has_padding`, NaN and the −∞ of a max pool are a range's padding, of which a row may show."""
+
+    def __init__(self, axis: int | None, channels: int, *, has_padding: bool = False) -> None:
+        self._has_padding = has_padding
         self.axes = () if axis is None else (axis,)
         self._least, self._most = (np.full(channels, bound, np.float32) for bound in (np.inf, -np.inf))
         self._counts, self._sums, self._squares = np.zeros((3, channels))
@@ -34,7 +37,7 @@ class RangeTally:
 
     def add(self, rows: Array, is_finite: bool) -> None:
         kept = True if is_finite else np.isfinite(rows)
-        self._nonfinite |= not is_finite
+        self._nonfinite |= not is_finite and (not self._has_padding or bool(np.isposinf(rows).any()))
         self._least = np.minimum(self._least, rows.min(0, initial=np.inf, where=kept))
         self._most = np.maximum(self._most, rows.max(0, initial=-np.inf, where=kept))
         self._counts += len(rows) if is_finite else np.sum(kept, 0)
