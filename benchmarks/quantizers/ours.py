@@ -16,6 +16,7 @@ from benchmarks.quantizers import ao
 from benchmarks.quantizers.results import PLAIN, TIMED, Attempt, Result, bounded
 from benchmarks.quantizers.subjects import Samples, Subject
 from benchmarks.trial import TrialSettings, take_turns
+from pipeline._tools.report.summary import memory_bytes
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,13 @@ class Commands:
 
     def _result(self, scheme: str, settings: str, path: Path) -> Result:
         def run() -> tuple[int, Array]:
-            with pipeline.load(path) as model:
-                return path.stat().st_size, self.subject.outputs(partial(_first_output, model))
+            artifact = pipeline.Artifact.read(path)
+            size = memory_bytes(artifact.manifest)["weight_bytes"]
+            with pipeline.load(artifact) as model:
+                return size, self.subject.outputs(partial(_first_output, model))
 
-        return self.subject.result(OURS, Attempt(scheme, settings, run))
+        result = self.subject.result(OURS, Attempt(scheme, settings, run))
+        return replace(result, file=path.stat().st_size / self.subject.float_bytes)
 
 
 def float_tensors(artifact: pipeline.Artifact) -> int:

@@ -41,12 +41,13 @@ def _row(own: Result, results: Results) -> Row:
     for peer in PEERS:
         best = best_at(own.size, results.of(peer, own.scheme).values())
         row[peer] = best and _cell(best) + (", larger" if best.size > own.size * _SAME_SIZE else "")
-    row["size"] = _verdict(own.size <= MOST_SIZE[own.scheme]) if own.scheme in MOST_SIZE else None
+    row["size"] = _verdict(own.file <= MOST_SIZE[own.scheme]) if own.scheme in MOST_SIZE else None
     if rival := better_peer(own, results):
         row["error"] = _verdict(own.error <= rival.error)
         if searched := results.of(OURS, own.scheme).get(bounded(rival.error)):
             row["--max-error"] = _cell(searched) + (", over" if searched.error > rival.error else "")
-            row["smaller"] = _verdict(searched.size < rival.size)
+            is_partly = searched.size < rival.size <= searched.file
+            row["smaller"] = "without shaders" if is_partly else _verdict(searched.file < rival.size)
     return row
 
 
@@ -67,7 +68,7 @@ def _notes(name: str, own: Result, timed: Result | None, results: Results) -> It
 
 
 def _cell(result: Result) -> str:
-    return f"{result.error:#.3g} at {result.size:.3f}"
+    return f"{result.error:#.3g} at {result.size:.3f}" + (f" ({result.file:.3f})" if result.file else "")
 
 
 def _verdict(is_met: bool) -> str:

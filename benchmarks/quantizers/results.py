@@ -32,7 +32,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Result:
-    """`size` is a share of the float model's, and `error` is that of the worst output."""
+    """`size` is that of the tensors, as a share of the float model's. `error` is the worst output's."""
 
     quantizer: str
     scheme: str
@@ -41,6 +41,8 @@ class Result:
     error: float
     # The least over the sentences' embeddings.
     cosine: float | None = None
+    # Our whole artifact, with its shaders, as such a share.
+    file: float = 0
     # Of a static convolutional network: how many lie between its layers, and its time over the PT2E one's.
     float_tensors: int | None = None
     time_ratio: float | None = None

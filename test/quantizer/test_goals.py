@@ -20,12 +20,12 @@ def test_only_a_peer_of_the_same_size_counts(tmp_path):
         Result("torchao", "int4", "alike", 0.151, 0.25),
         Result("torchao", "int4", "large", 0.19, 0.1),
         Result("ONNX Runtime", "int4", "large", 0.18, 0.15),
-        Result("pipeline", "int4", PLAIN, 0.15, 0.2),
-        Result("pipeline", "int4", bounded(0.25), 0.14, 0.26),
+        Result("pipeline", "int4", PLAIN, 0.15, 0.2, file=0.19),
+        Result("pipeline", "int4", bounded(0.25), 0.14, 0.26, file=0.16),
     )
     assert (row["torchao"], row["ONNX Runtime"]) == ("0.250 at 0.151", "0.150 at 0.180, larger")
-    assert (row["size"], row["error"], row["smaller"]) == ("met", "met", "met")
-    assert row["--max-error"] == "0.260 at 0.140, over"
+    assert (row["size"], row["error"], row["smaller"]) == ("met", "met", "without shaders")
+    assert row["--max-error"] == "0.260 at 0.140 (0.160), over"
 
 
 def test_a_later_result_replaces_an_earlier_one_and_may_miss(tmp_path):
@@ -33,8 +33,8 @@ def test_a_later_result_replaces_an_earlier_one_and_may_miss(tmp_path):
         tmp_path,
         Result("torchao", "int8", "large", 0.35, 0.02),
         Result("pipeline", "int8", PLAIN, 0.26, 0.01),
-        Result("pipeline", "int8", PLAIN, 0.31, 0.03),
-        Result("pipeline", "int8", bounded(0.02), 0.36, 0.02),
+        Result("pipeline", "int8", PLAIN, 0.29, 0.03, file=0.31),
+        Result("pipeline", "int8", bounded(0.02), 0.36, 0.02, file=0.38),
     )
     assert (row["size"], row["error"], row["smaller"]) == ("missed", "missed", "missed")
 
