@@ -13,8 +13,8 @@ from pipeline._runtime.base_model import BaseModel, as_list
 
 # The results of one call, in order, by the entry point's name and their own.
 Outputs = dict[tuple[str, str], Array]
-# Models fill masked logits with -inf, or with some number from here down.
-_MASKED = -1e4
+# Models mask a logit with -inf, or with a number from -10,000 down, which they may also add to it.
+_MASKED, _LARGEST_LOGIT = -9000, 900
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Sums:
         expected, actual = expected.astype(np.float64), actual.astype(np.float64)
         is_finite = np.isfinite(expected) & np.isfinite(actual)
         is_same = (expected == actual) | (np.isnan(expected) & np.isnan(actual))
-        counted = is_finite & ~(is_same & (expected <= _MASKED))
+        counted = is_finite & ~_is_masked(expected, actual)
         expected, actual = expected[counted], actual[counted]
         difference = actual - expected if (is_finite | is_same).all() else np.array([math.inf])
         squares = float(difference @ difference), float(expected @ expected)
@@ -109,6 +109,14 @@ def output_sums(expected: Iterable[Outputs], actual: Iterable[Outputs]) -> dict[
 def worst(errors: Iterable[OutputError]) -> float:
     """The largest error of a float output, or where there is none, of any."""
     return max(((output.is_float, output.error) for output in errors), default=(False, 0.0))[1]
+
+
+def _is_masked(expected: Array, actual: Array) -> Array:
+    """A mask that was added keeps its logit's error. Only a gap above it tells it from a large result."""
+    is_low = expected <= _MASKED
+    others = np.abs(expected[~is_low])
+    has_gap = others.size and others.max() < _LARGEST_LOGIT
+    return is_low & np.isclose(actual, expected, rtol=1e-3 if has_gap else 0, atol=0)
 
 
 def _in_one_shape(*arrays: Array) -> list[Array]:
