@@ -125,6 +125,15 @@ def test_shared_weights_are_smoothed_for_all_their_readers(driver):
     assert error(static(network, tokens[:1], tokens[1:]), network, tokens[:1]) < 0.03
 
 
+def test_shared_weights_serve_inputs_of_unlike_sizes(driver):
+    class Unlike(Outliers):
+        def forward(self, x):
+            return self.query(self.norm(x) * 50) / 50 + self.query(self.norm(x.flip(2)))
+
+    network, tokens = Unlike(), torch.randn(17, 32, 64)
+    assert error(static(network, tokens[:1], tokens[1:]), network, tokens[:1]) < 0.03
+
+
 @slow
 def test_an_outlying_token_leaves_the_others_their_precision(driver):
     torch.manual_seed(0)

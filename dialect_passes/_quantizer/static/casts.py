@@ -27,9 +27,12 @@ from pipeline_ir.traversal import asks_size, producer
 from pipeline_ir.values import type_of
 
 
-def parameters_of(group: Group, chosen: Range) -> dict[ir.Value, Quantization]:
+def parameters_of(
+    group: Group, chosen: Range, gains: Mapping[ir.Value, float]
+) -> dict[ir.Value, Quantization]:
     """With scales that the tensors' types hold exactly, and whose reciprocals are finite."""
-    scales = np.maximum(chosen.scales, np.finfo(np.float32).smallest_normal).astype(np.float32)
+    least = float(np.finfo(np.float32).smallest_normal) * max(gains.values())
+    scales = np.maximum(chosen.scales, least).astype(np.float32)
     for dtype in map(dtype_of, sorted(set(map(type_of, group.values)))):
         scales = np.maximum(scales.astype(dtype), ml_dtypes.finfo(dtype).smallest_subnormal).astype(
             np.float32
@@ -41,7 +44,9 @@ def parameters_of(group: Group, chosen: Range) -> dict[ir.Value, Quantization]:
             grid = grid.reshape(
                 [-1 if axis == group.places[value].axis else 1 for axis in range(value.type.rank)]
             )
-        parameters[value] = Quantization.make("i8", grid, chosen.zero, expressed=type_of(value))
+        parameters[value] = Quantization.make(
+            "i8", grid / gains[value], chosen.zero, expressed=type_of(value)
+        )
     return parameters
 
 

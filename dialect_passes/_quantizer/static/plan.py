@@ -15,6 +15,7 @@ from dialect_passes._quantizer.recipe import Recipe, Scheme
 from dialect_passes._quantizer.static.casts import parameters_of, write_casts
 from dialect_passes._quantizer.static.chains import find_chains
 from dialect_passes._quantizer.static.epilogue import Epilogue, read_epilogue
+from dialect_passes._quantizer.static.gains import amplified, find_gains
 from dialect_passes._quantizer.static.groups import Group, find_groups
 from dialect_passes._quantizer.static.inputs import Input, inputs_of
 from dialect_passes._quantizer.static.ranges import Seen, choose_range, obstacle
@@ -123,8 +124,10 @@ class StaticPlan:
                 axes[found.value] = None
             if epilogue := read_epilogue(found.reader, may_scale=len(found.layer.readers) == 1):
                 self._epilogues[found.reader] = epilogue
+        parts = {part.values[0]: part for part in find_groups(axes, chains.moves)}
         for group in find_groups(axes, [*chains.moves, *self._ties()]):
-            self._decide_group(group, [found for value in group.values for found in readers[value]])
+            gains = find_gains([parts[value] for value in group.values if value in parts], self._seen)
+            self._decide_group(group, gains, [found for value in group.values for found in readers[value]])
         self._rounded = [value for value in rounded if value in self._parameters]
 
     def _look_up(self, value: ir.Value) -> Declined | None:
@@ -147,16 +150,17 @@ class StaticPlan:
                 if first.axis is not None and second.axis is not None:
                     yield Read(first.value, Access.STORED, {first.axis: second.axis}), second.value
 
-    def _decide_group(self, group: Group, inputs: Sequence[Input]) -> None:
+    def _decide_group(self, group: Group, gains: Mapping[ir.Value, float], inputs: Sequence[Input]) -> None:
         strength = min((_STRENGTHS[self._schemes[found.layer].fine] for found in inputs), default=1)
-        chosen = choose_range(_merged(group, self._seen), self._importance(group, inputs), strength)
+        seen = {value: amplified(self._seen[value], gain) for value, gain in gains.items()}
+        chosen = choose_range(_merged(group, seen), self._importance(group, inputs), strength)
         if isinstance(chosen, Declined):
             for found in inputs:
                 self.declined[found.layer] = chosen
                 del self._inputs[found.reader]
                 self._epilogues.pop(found.reader, None)
         else:
-            self._parameters |= parameters_of(group, chosen)
+            self._parameters |= parameters_of(group, chosen, gains)
 
     def _importance(self, group: Group, inputs: Iterable[Input]) -> Array:
         """The root of the squares of each channel's weights, where each layer counts alike."""
