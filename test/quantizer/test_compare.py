@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import pipeline
+from onnx_import.graphs import Graph
 from pipeline._cli.compare import _print_json, _print_text
 from pipeline._driver.quantizing.errors import OutputError
 from pipeline._tools.compare.result import ranked
@@ -178,3 +179,10 @@ def test_in_a_browser_names_stay_text_and_300_layers_fit(tmp_path):
     assert boxes.shape == (4, 300) and (boxes > 0).all()
     assert (boxes[0] + boxes[2] < width).all() and (boxes[1] + boxes[3] < height).all()
     assert set(page.all("a", "href")) == {f"#{name}" for name in page.all("span", "id")}
+
+
+def test_a_sample_that_the_model_refuses_is_named(driver):
+    g = Graph()
+    rows = g.Gather(random_weights(1)["block.0"], g.input(np.zeros(2, np.int64)))
+    with pytest.raises(pipeline.InputError, match="sample 1 of the inputs: an index is out of range"):
+        pipeline.compare(g.model(rows), quantize="int8", inputs=[np.array([0, 1]), np.array([0, 9999])])

@@ -39,7 +39,7 @@ def values_to_observe(module: ir.Module, recipe: Recipe) -> list[tuple[ir.Value,
 
     They serve any other recipe with int8 activations too.
     """
-    if not any(scheme.quantizes_activations for scheme in (recipe.scheme, *recipe.layers.values())):
+    if not recipe.quantizes_activations:
         return []
     layers = find_layers(module)
     with module.context, unchanging():

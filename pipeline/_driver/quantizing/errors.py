@@ -10,6 +10,7 @@ import numpy as np
 from pipeline._driver.quantizing.batches import Sample
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.base_model import BaseModel, as_list
+from pipeline_errors import InputError
 
 # The results of one call, in order, by the entry point's name and their own.
 Outputs = dict[tuple[str, str], Array]
@@ -88,8 +89,11 @@ def outputs_of(model: BaseModel, samples: Iterable[Sample]) -> Iterator[Outputs]
     model.reset()
     for sample in samples:
         entry = model[sample.entry]
-        # A model may change its inputs in place, and a sample may be used again.
-        results = as_list(entry(*map(np.array, sample.inputs)))
+        try:
+            # A model may change its inputs in place, and a sample may be used again.
+            results = as_list(entry(*map(np.array, sample.inputs)))
+        except InputError as error:
+            raise InputError(f"{sample.name}: {error}") from None
         yield {(sample.entry, port.name): result for port, result in zip(entry.outputs, results, strict=True)}
 
 

@@ -60,7 +60,8 @@ class Observer:
         chosen = self._probes if positions is None else positions
         probes = {number: self._probes[number] for number in chosen if number in self._probes}
         results = self._runner.results(with_probes(self._module, probes), self._samples, activity)
-        for outputs, sample in zip(results, self._samples, strict=True):
+        for named, sample in zip(results, self._samples, strict=True):
+            outputs = list(named.values())
             own = [number for number, probe in probes.items() if probe.entry == sample.entry]
             start = len(outputs) - len(own)
             arrays = {n: array[0] for n, array in zip(own, outputs[start:], strict=True) if len(array)}

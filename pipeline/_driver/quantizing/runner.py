@@ -9,10 +9,9 @@ from torch_mlir import ir
 from pipeline._artifact import Artifact
 from pipeline._driver.options import Progress
 from pipeline._driver.quantizing.batches import Sample
-from pipeline._runtime.arrays import Array
-from pipeline._runtime.base_model import as_list
+from pipeline._driver.quantizing.errors import Outputs, outputs_of
 from pipeline.runtime import Device, Model, load
-from pipeline_errors import DeviceError, InputError
+from pipeline_errors import DeviceError
 
 
 class Variant(Protocol):
@@ -56,14 +55,10 @@ class Runner:
     def load(self, module: ir.Module) -> Model:
         return load(self.compile(module), self.device, cache=False)
 
-    def results(self, module: ir.Module, samples: Sequence[Sample], activity: str) -> Iterator[list[Array]]:
+    def results(self, module: ir.Module, samples: Sequence[Sample], activity: str) -> Iterator[Outputs]:
         """The outputs for each sample. State starts anew, and carries from one sample to the next."""
         self.progress(activity, 0, len(samples))
         with self.load(module) as model:
-            for done, sample in enumerate(samples, 1):
-                try:
-                    results = model[sample.entry](*sample.inputs)
-                except InputError as error:
-                    raise InputError(f"{sample.name}: {error}") from None
-                yield as_list(results)
+            for done, outputs in enumerate(outputs_of(model, samples), 1):
+                yield outputs
                 self.progress(activity, done, len(samples))

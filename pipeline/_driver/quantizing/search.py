@@ -13,7 +13,7 @@ from torch_mlir import ir
 
 from dialect_passes import Layer, Recipe, Scheme, find_layers, quantize_model, store_halves
 from pipeline._driver.quantizing.batches import Sample
-from pipeline._driver.quantizing.errors import OutputError, Outputs, Sums, output_sums, outputs_of
+from pipeline._driver.quantizing.errors import OutputError, Sums, output_sums
 from pipeline._driver.quantizing.mixes import Mix
 from pipeline._driver.quantizing.planner import Planner
 from pipeline._driver.quantizing.runner import Runner
@@ -49,7 +49,7 @@ class Trial:
 class _Trials:
     def __init__(self, module: ir.Module, recipe: Recipe, samples: Sequence[Sample], runner: Runner) -> None:
         self._module, self._recipe, self._samples, self._runner = module, recipe, samples, runner
-        self._expected = self._outputs(module, runner.exact(), "Running the float model")
+        self._expected = list(runner.exact().results(module, samples, "Running the float model"))
         self.count = 0
         if not any("float" in array.dtype.name for outputs in self._expected for array in outputs.values()):
             raise UsageError("--max-error bounds the error of float outputs, and this model has none")
@@ -61,17 +61,9 @@ class _Trials:
         recipe = quantize_model(module, replace(self._recipe, layers={**self._recipe.layers, **mix}))
         if _is_rounded(module):
             store_halves(module)
-        outputs = output_sums(self._expected, self._outputs(module, self._runner, activity))
+        outputs = output_sums(self._expected, self._runner.results(module, self._samples, activity))
         bound = max(_with_margin(sums) for sums in outputs.values() if sums.is_float)
         return Trial(recipe, [sums.summary(*key) for key, sums in outputs.items()], bound)
-
-    def _outputs(self, module: ir.Module, runner: Runner, activity: str) -> list[Outputs]:
-        found: list[Outputs] = []
-        with runner.load(module) as model:
-            for outputs in outputs_of(model, self._samples):
-                found.append(outputs)
-                runner.progress(activity, len(found), len(self._samples))
-        return found
 
 
 class _Budget:
