@@ -72,7 +72,7 @@ class Unit(ABC):
         from pipeline._driver.quantizing.runner import Runner
 
         device = self.options.device
-        return Runner(self.variant, device and device.index, self.options.progress)
+        return Runner(self.variant, device.index if device else None, self.options.progress)
 
     @abstractmethod
     def variant(self, module: ir.Module, device: DeviceInfo, is_exact: bool = False) -> Variant:
