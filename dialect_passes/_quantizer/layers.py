@@ -135,6 +135,8 @@ def _weights(reader: Reader, source: Source) -> Array | str:
         return "its numbers are marked as exact"
     if reader.kind == Kind.EMBEDDING and _holds_factors(reader.op.result):
         return "its rows are factors, such as scales or the cosines of a rotary embedding"
+    if reader.kind == Kind.EMBEDDING and _holds_indices(reader.op.result):
+        return "its rows become integers, such as indices"
     if (array := Evaluator().get(reader.value)) is None:
         return "its weights cannot be computed at compile time"
     with np.errstate(invalid="ignore"):
@@ -158,6 +160,18 @@ def _holds_coordinates(table: Array) -> bool:
 
 def _holds_factors(rows: ir.Value) -> bool:
     """Whether looked-up rows multiply a larger tensor, with each number serving several of its elements."""
+    return any(
+        op.first_output > 1 and op.is_parallel and _size(op.op.result) > _size(rows) and "arith.mulf" in names
+        for op, names in _uses(rows)
+    )
+
+
+def _holds_indices(rows: ir.Value) -> bool:
+    return any(names & {"arith.fptosi", "arith.fptoui"} for _, names in _uses(rows))
+
+
+def _uses(rows: ir.Value) -> Iterator[tuple[Structured, set[str]]]:
+    """The ops that read them, through moves and unary ops, with the names of the scalar ops that do."""
     pending, budget = deque([rows]), HORIZON
     while pending and (budget := budget - 1):
         value = pending.popleft()
@@ -165,11 +179,8 @@ def _holds_factors(rows: ir.Value) -> bool:
             op = Structured.of(user)
             if move_from(value, user) or user.name == "tensor.concat" or (op and op.first_output == 1):
                 pending.append(user.result)
-            elif op and op.is_parallel and _size(user.result) > _size(rows):
-                readers = users(op.body.arguments[op.operands.index(value)]) if value in op.operands else ()
-                if any(reader.name == "arith.mulf" for reader in readers):
-                    return True
-    return False
+            if op and value in op.operands:
+                yield op, {reader.name for reader in users(op.body.arguments[op.operands.index(value)])}
 
 
 def _size(tensor: ir.Value) -> int:

@@ -13,7 +13,7 @@ from torch_mlir import ir
 
 from dialect_passes._quantizer.dynamic import drawback
 from dialect_passes._quantizer.halves import why_not_halves
-from dialect_passes._quantizer.layers import Layer
+from dialect_passes._quantizer.layers import Kind, Layer
 from dialect_passes._quantizer.observed import statistics_of
 from dialect_passes._quantizer.recipe import Scheme
 from dialect_passes._quantizer.rounding import coding_of
@@ -86,6 +86,10 @@ def _with_float_inputs(layer: Layer, choice: Choice) -> Choice | None:
 def _by_itself(layer: Layer, scheme: Scheme, total: int) -> Choice:
     if layer.size < min(_FEW_WEIGHTS, _MINOR * total) and not scheme.quantizes_activations:
         return Choice(Scheme.FLOAT, "it has too few weights to matter")
+    if _is_filter_bank(layer):
+        return Choice(
+            Scheme.FLOAT, "it looks like a filter bank, whose small results count as its large ones do"
+        )
     choice = Choice(scheme)
     if scheme.weight_bits == 4 and layer.shape[1] < _SHORT_ROW:
         choice = Choice(_FINER[scheme], "its rows are too short for 4 bits to save much")
@@ -93,6 +97,13 @@ def _by_itself(layer: Layer, scheme: Scheme, total: int) -> Choice:
         reason = f"beside its outliers, {choice.scheme} would round most of its weights to zero"
         choice = Choice(_FINER[choice.scheme], reason)
     return choice
+
+
+def _is_filter_bank(layer: Layer) -> bool:
+    """Mostly zeros and never negative, as trained weights are not. A spectrum's powers span many decades."""
+    if layer.kind != Kind.LINEAR or layer.weights.min() < 0:
+        return False
+    return bool(2 * np.count_nonzero(layer.weights) < layer.size)
 
 
 def _cost(layer: Layer, scheme: Scheme) -> float:

@@ -189,3 +189,10 @@ def test_verify_passes_with_weights_in_f16(precision, driver):
     g = onnx.Graph()
     model = g.model(g.MatMul(g.input(normal(3, 64)), normal(64, 32)))
     assert pipeline.verify(model, precision=precision, target=driver.target).passed
+
+
+def test_a_table_of_indices_in_floats_is_no_layer():
+    g = onnx.Graph()
+    indices = g.Cast(g.Gather(ids(500, 80, 32).astype("f4"), g.input(ids(80, 3))), to=7)
+    model = g.model(g.Gather(named(g, "words", normal(500, 32)), indices))
+    assert described(pipeline.lower(model, "imported")) == {"words": "embedding 500x32"}

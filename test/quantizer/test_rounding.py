@@ -160,3 +160,10 @@ def test_small_and_sensitive_layers_get_finer_schemes_with_a_reason():
 def test_a_lone_small_layer_is_quantized():
     module = imported(nn.Linear(16, 8), torch.ones(1, 16))
     assert list(quantize_model(module, Recipe(Scheme.INT4)).layers.values()) == ["int4"]
+
+
+def test_a_filter_bank_stays_in_floats():
+    network = nn.Sequential(nn.Linear(128, 40), nn.Linear(40, 40))
+    network[0].weight.data = (1 - (torch.arange(128) / 3 - torch.arange(40)[:, None]).abs()).relu()
+    module = imported(network, torch.ones(1, 128))
+    assert quantize_model(module, Recipe(Scheme.W8A8)).layers == {"0": "float", "1": "w8a8"}
