@@ -38,6 +38,8 @@ _FEW_WEIGHTS, _MINOR = 1024, 0.02
 _SHORT_ROW = 16
 # Queries and keys cost a tenth of what other layers do, since their errors only shift a softmax.
 _SCORES = 0.1
+# A window spreads a wave over this many frequencies, which hold this share of its power.
+_LOBE, _IN_LOBE, _SHORTEST_WAVE = 5, 0.9, 64
 _SAMPLED_ROWS, _SEARCHED_OPS = 64, 48
 
 
@@ -86,10 +88,8 @@ def _with_float_inputs(layer: Layer, choice: Choice) -> Choice | None:
 def _by_itself(layer: Layer, scheme: Scheme, total: int) -> Choice:
     if layer.size < min(_FEW_WEIGHTS, _MINOR * total) and not scheme.quantizes_activations:
         return Choice(Scheme.FLOAT, "it has too few weights to matter")
-    if _is_filter_bank(layer):
-        return Choice(
-            Scheme.FLOAT, "it looks like a filter bank, whose small results count as its large ones do"
-        )
+    if _is_fourier_basis(layer) or _is_filter_bank(layer):
+        return Choice(Scheme.FLOAT, "it computes a spectrum, whose faint parts would drown in the error")
     choice = Choice(scheme)
     if scheme.weight_bits == 4 and layer.shape[1] < _SHORT_ROW:
         choice = Choice(_FINER[scheme], "its rows are too short for 4 bits to save much")
@@ -99,8 +99,18 @@ def _by_itself(layer: Layer, scheme: Scheme, total: int) -> Choice:
     return choice
 
 
+def _is_fourier_basis(layer: Layer) -> bool:
+    """Whether its rows are waves of different frequencies, under any window."""
+    rows, depth = layer.shape
+    if layer.readers[0].activation is None or depth < _SHORTEST_WAVE:
+        return False
+    powers = np.abs(np.fft.rfft(layer.matrix()[:: -(-rows // _SAMPLED_ROWS)].astype(np.float64))) ** 2
+    are_narrow = np.sort(powers)[:, -_LOBE:].sum() > _IN_LOBE * powers.sum()
+    return bool(are_narrow) and np.unique(powers.argmax(1)).size > 2 * _LOBE
+
+
 def _is_filter_bank(layer: Layer) -> bool:
-    """Mostly zeros and never negative, as trained weights are not. A spectrum's powers span many decades."""
+    """Mostly zeros and never negative, as trained weights are not."""
     if layer.kind != Kind.LINEAR or layer.weights.min() < 0:
         return False
     return bool(2 * np.count_nonzero(layer.weights) < layer.size)

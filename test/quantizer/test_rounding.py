@@ -162,8 +162,10 @@ def test_a_lone_small_layer_is_quantized():
     assert list(quantize_model(module, Recipe(Scheme.INT4)).layers.values()) == ["int4"]
 
 
-def test_a_filter_bank_stays_in_floats():
-    network = nn.Sequential(nn.Linear(128, 40), nn.Linear(40, 40))
-    network[0].weight.data = (1 - (torch.arange(128) / 3 - torch.arange(40)[:, None]).abs()).relu()
-    module = imported(network, torch.ones(1, 128))
-    assert quantize_model(module, Recipe(Scheme.W8A8)).layers == {"0": "float", "1": "w8a8"}
+def test_an_audio_front_end_stays_in_floats():
+    network = nn.Sequential(nn.Linear(256, 128), nn.Linear(128, 64), nn.Linear(64, 64))
+    waves = torch.outer(torch.arange(128), torch.arange(256)) * torch.pi / 128
+    network[0].weight.data = waves.cos() * torch.hann_window(256)
+    network[1].weight.data = (1 - (torch.arange(128) / 2 - torch.arange(64)[:, None]).abs()).relu()
+    chosen = quantize_model(imported(network, torch.ones(1, 256)), Recipe(Scheme.W8A8))
+    assert chosen.layers == {"0": "float", "1": "float", "2": "w8a8"}
