@@ -29,6 +29,12 @@ class Scheme(StrEnum):
         return Scheme(self.removesuffix("-coarse"))
 
     @property
+    def wider(self) -> "Scheme":
+        """The next that loses less."""
+        steps = {"int4": "int8", "w4a8": "w8a8", "w8a8": "int8", "int8-coarse": "int8"}
+        return Scheme(steps.get(self) or steps.get(self.fine, "float"))
+
+    @property
     def weight_bits(self) -> int | None:
         """Of integer codes. None where the weights stay floats."""
         return {"int8": 8, "w8a8": 8, "int4": 4, "w4a8": 4}.get(self.fine)

@@ -21,15 +21,6 @@ from dialect_passes._quantizer.static.inputs import inputs_of
 from pipeline_ir.structured import Structured
 from pipeline_ir.traversal import users
 
-_FINER = {
-    Scheme.INT4: Scheme.INT8,
-    Scheme.W4A8: Scheme.W8A8,
-    Scheme.INT4_COARSE: Scheme.INT8,
-    Scheme.W4A8_COARSE: Scheme.W8A8,
-    Scheme.W8A8: Scheme.INT8,
-    Scheme.INT8_COARSE: Scheme.INT8,
-    Scheme.INT8: Scheme.FLOAT,
-}
 # The share of a model's weights that may get the finer scheme. One float layer would break a chain of w8a8.
 _SPARED = {Scheme.INT4: 0.07, Scheme.W4A8: 0.07, Scheme.INT8: 0.0025}
 # A layer of fewer weights, that is also less than this share of the model, stays in floats.
@@ -73,7 +64,7 @@ def choose_schemes(layers: Sequence[Layer], scheme: Scheme) -> dict[Layer, Choic
     for layer in sorted(others, key=lambda layer: -_cost(layer, scheme) / layer.size):
         if (budget := budget - layer.size) < 0:
             break
-        choices[layer] = Choice(_FINER[scheme], f"{scheme} would save little for the error that it adds")
+        choices[layer] = Choice(scheme.wider, f"{scheme} would save little for the error that it adds")
     return {layer: _with_float_inputs(layer, choice) or choice for layer, choice in choices.items()}
 
 
@@ -92,10 +83,10 @@ def _by_itself(layer: Layer, scheme: Scheme, total: int) -> Choice:
         return Choice(Scheme.FLOAT, "it computes a spectrum, whose faint parts would drown in the error")
     choice = Choice(scheme)
     if scheme.weight_bits == 4 and layer.shape[1] < _SHORT_ROW:
-        choice = Choice(_FINER[scheme], "its rows are too short for 4 bits to save much")
-    while choice.scheme in _FINER and _harm(layer, choice.scheme).lost > 0.5:
+        choice = Choice(scheme.wider, "its rows are too short for 4 bits to save much")
+    while choice.scheme.weight_bits and _harm(layer, choice.scheme).lost > 0.5:
         reason = f"beside its outliers, {choice.scheme} would round most of its weights to zero"
-        choice = Choice(_FINER[choice.scheme], reason)
+        choice = Choice(choice.scheme.wider, reason)
     return choice
 
 

@@ -1,12 +1,13 @@
 """The errors of outputs."""
 
 import math
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from pipeline._driver.quantizing.errors import output_errors, worst
+from pipeline._driver.quantizing.errors import output_errors, output_keys, worst
 
 INF, NAN = math.inf, math.nan
 
@@ -63,3 +64,8 @@ def test_special_values(expected, actual, error):
 def test_integers_are_the_worst_only_where_there_are_no_floats():
     assert worst(errors_of([[[1.0], [2.0], [7]]], [[[1.1], [3.0], [8]]])) == 0.5
     assert worst(errors_of([[[7, 1]]], [[[8, 1]]])) == 0.5
+
+
+def test_outputs_of_one_name_count_apart():
+    ports = [SimpleNamespace(name=name) for name in "yzy"]
+    assert [name for _, name in output_keys("main", ports)] == ["y#0", "z", "y#2"]

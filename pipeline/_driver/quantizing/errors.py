@@ -2,11 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
+from pipeline._artifact.manifest import TensorInfo
 from pipeline._driver.quantizing.batches import Sample
 from pipeline._runtime.arrays import Array
 from pipeline._runtime.base_model import BaseModel, as_list
@@ -94,7 +95,13 @@ def outputs_of(model: BaseModel, samples: Iterable[Sample]) -> Iterator[Outputs]
             results = as_list(entry(*map(np.array, sample.inputs)))
         except InputError as error:
             raise InputError(f"{sample.name}: {error}") from None
-        yield {(sample.entry, port.name): result for port, result in zip(entry.outputs, results, strict=True)}
+        yield dict(zip(output_keys(sample.entry, entry.outputs), results, strict=True))
+
+
+def output_keys(entry: str, ports: Sequence[TensorInfo]) -> list[tuple[str, str]]:
+    """Outputs that share a name also get their positions."""
+    names = [port.name for port in ports]
+    return [(entry, name if names.count(name) == 1 else f"{name}#{n}") for n, name in enumerate(names)]
 
 
 def output_errors(expected: Iterable[Outputs], actual: Iterable[Outputs]) -> list[OutputError]:
@@ -110,7 +117,7 @@ def output_sums(expected: Iterable[Outputs], actual: Iterable[Outputs]) -> dict[
     return outputs
 
 
-def worst(errors: Iterable[OutputError]) -> float:
+def worst(errors: Iterable[OutputError | Sums]) -> float:
     """The largest error of a float output, or where there is none, of any."""
     return max(((output.is_float, output.error) for output in errors), default=(False, 0.0))[1]
 

@@ -19,10 +19,10 @@ from torch_mlir import ir
 
 from dialect_passes import find_layers
 from pipeline._driver.quantizing.batches import Sample
-from pipeline._driver.quantizing.errors import Sums
+from pipeline._driver.quantizing.errors import Sums, worst
 from pipeline._driver.quantizing.runner import Runner
 from pipeline._tools.compare.matching import Match, match_sites
-from pipeline._tools.compare.probes import ProbedModel
+from pipeline._tools.compare.overrides import ProbedModel
 from pipeline._tools.compare.result import RankedLayer
 from pipeline._tools.compare.signatures import Counterpart
 from pipeline._tools.compare.sites import Activation, find_sites
@@ -31,7 +31,7 @@ from pipeline_ir.locations import describe_location, without_folders
 from pipeline_ir.values import size_of
 
 
-class Variant(NamedTuple):
+class Runnable(NamedTuple):
     """A module with one entry point of fixed shapes, and what compiles it."""
 
     module: ir.Module
@@ -68,7 +68,7 @@ class _Anchor(NamedTuple):
 
 
 def attribute(
-    original: Variant, quantized: Variant, counterpart: Counterpart, samples: Sequence[Sample]
+    original: Runnable, quantized: Runnable, counterpart: Counterpart, samples: Sequence[Sample]
 ) -> Attribution:
     """It changes both modules."""
     original.runner.progress("Matching the layers", 0, 0)
@@ -111,8 +111,8 @@ def _anchors(matches: dict[str, list[Match]]) -> list[_Anchor]:
 
 
 def _measure(
-    original: Variant,
-    quantized: Variant,
+    original: Runnable,
+    quantized: Runnable,
     anchors: Sequence[_Anchor],
     counterpart: Counterpart,
     samples: Sequence[Sample],
@@ -138,7 +138,7 @@ def _measure(
                 runner.progress("Measuring the layers", done, len(samples) * len(errors))
                 own = {at: differences[at] for at, anchor in enumerate(anchors) if anchor.layer == layer}
                 _add(sums, true.outputs, ours.disturbed(sample.inputs, own).outputs)
-    return {layer: _worst(sums) for layer, sums in errors.items()}, _worst(rest)
+    return {layer: worst(sums) for layer, sums in errors.items()}, worst(rest)
 
 
 def _difference(on_true: tuple[Array, Array], on_met: tuple[Array, Array]) -> Array:
@@ -155,7 +155,3 @@ def _difference(on_true: tuple[Array, Array], on_met: tuple[Array, Array]) -> Ar
 def _add(outputs: Sequence[Sums], expected: Sequence[Array], actual: Sequence[Array]) -> None:
     for sums, *arrays in zip(outputs, expected, actual, strict=True):
         sums.add(*arrays)
-
-
-def _worst(outputs: Sequence[Sums]) -> float:
-    return max(((sums.is_float, sums.error) for sums in outputs), default=(False, 0.0))[1]

@@ -29,7 +29,6 @@ from pipeline._tools.compare.signatures import counterparts
 from pipeline.runtime import Device
 from pipeline_ir.editing import clone_module
 
-_NEXT_WIDER = {Scheme.INT4: Scheme.INT8, Scheme.W4A8: Scheme.W8A8, Scheme.W8A8: Scheme.INT8}
 _SEEN = "The quantizer has seen these samples, so others may do worse. Give those with --inputs."
 
 
@@ -105,6 +104,5 @@ def _advice(layers: Sequence[RankedLayer]) -> Iterator[str]:
     if any(layer.spared_as for layer in layers):
         yield "A layer that the quantizer spared is listed with what it would have cost."
     if worst := next((layer for layer in layers if layer.cost and not layer.spared_as), None):
-        wider = _NEXT_WIDER.get(Scheme(worst.scheme).fine, Scheme.FLOAT)
-        line = f'{json.dumps(worst.name, ensure_ascii=False)}: "{wider}"'
+        line = f'{json.dumps(worst.name, ensure_ascii=False)}: "{Scheme(worst.scheme).wider}"'
         yield f"To spare the worst layer, use --save-recipe, write {line} there, and give it to --quantize."

@@ -15,7 +15,7 @@ from pipeline._artifact.manifest import EntryPoint
 from pipeline._driver.compilation import Compilation
 from pipeline._driver.options import Calibration, Options, Progress
 from pipeline._driver.quantizing.batches import Sample
-from pipeline._driver.quantizing.errors import Outputs, output_errors, outputs_of
+from pipeline._driver.quantizing.errors import Outputs, output_errors, output_keys, outputs_of
 from pipeline._driver.quantizing.runner import Runner
 from pipeline._driver.quantizing.samples import read_samples
 from pipeline._frontends import is_language_model
@@ -125,4 +125,4 @@ def compare_outputs(
 
 
 def _keys(entry: EntryPoint) -> list[tuple[str, str]]:
-    return [(entry.name, port.name) for port in entry.outputs]
+    return output_keys(entry.name, entry.outputs)

@@ -69,6 +69,8 @@ def _paired_ports(originals: Sequence[TensorInfo], others: Sequence[TensorInfo],
 
 def _paired(originals: Sequence[str], others: Sequence[str], noun: str) -> list[int]:
     """For each of the originals, its position among the others. Those may be more, if all have names."""
+    if list(originals) == list(others):
+        return list(range(len(others)))
     if not set(originals) <= set(others) and len(originals) != len(others):
         raise _misfit(noun, originals, others)
     left = (position for position, name in enumerate(others) if name not in originals)

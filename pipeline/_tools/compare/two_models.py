@@ -14,7 +14,7 @@ from pipeline._driver.quantizing.samples import entries_of
 from pipeline._driver.quantizing.splits import Subset, by_entry, spread
 from pipeline._frontends.common.shapes import for_each_model
 from pipeline._tensor_ops.stated_scales import stating_scales
-from pipeline._tools.compare.attribution import Attribution, Variant, attribute
+from pipeline._tools.compare.attribution import Attribution, Runnable, attribute
 from pipeline._tools.compare.result import Comparison, RankedLayer, ranked
 from pipeline._tools.compare.running import (
     compare_outputs,
@@ -82,8 +82,8 @@ def _attribute(ours: Compilation, theirs: Compilation, pair: Counterpart, sample
     """On a few of an entry point's samples that have one shape."""
     first = samples[0]
     original, quantized = (
-        _variant(ours, pair.original, first),
-        _variant(theirs, pair.entry, pair.sample(first)),
+        _runnable(ours, pair.original, first),
+        _runnable(theirs, pair.entry, pair.sample(first)),
     )
     alike = [position for position, sample in enumerate(samples) if _shapes(sample) == _shapes(first)]
     entry = symbol_name(entry_points(original.module)[0])
@@ -95,7 +95,7 @@ def _shapes(sample: Sample) -> list[tuple[int, ...]]:
     return [array.shape for array in sample.inputs]
 
 
-def _variant(model: Compilation, entry: EntryPoint, sample: Sample) -> Variant:
+def _runnable(model: Compilation, entry: EntryPoint, sample: Sample) -> Runnable:
     """The model imported anew, with only this entry point, and at the sample's shapes."""
     options = model.options
     if any(port.ranges for port in entry.inputs):
@@ -108,7 +108,7 @@ def _variant(model: Compilation, entry: EntryPoint, sample: Sample) -> Variant:
     for function in functions:
         if function != kept:
             function.erase()
-    return Variant(module, compilation.runner)
+    return Runnable(module, compilation.runner)
 
 
 def _with_layers(comparison: Comparison, found: Sequence[Attribution]) -> Comparison:
