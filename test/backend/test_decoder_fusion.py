@@ -196,7 +196,7 @@ def test_verify_checks_a_fused_dispatch(device):
     assert "linear_f32" in checked and not checked & {"rows", "scatter"}
 
 
-@pytest.mark.parametrize("seed", [38, 135, 198, 214, 237, 257, *map(slow, range(300, 400))])
+@pytest.mark.parametrize("seed", [38, 135, 237, *map(slow, [198, 214, 257, *range(300, 400)])])
 def test_a_random_graph_of_such_steps_matches_numpy(seed, device):
     module, inputs, expected = random_graph(seed, DecoderGraph)
     results = run(compiled(module, as_gpu(device, "mali" if seed % 2 else "nvidia")), *inputs, device=device)

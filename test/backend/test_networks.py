@@ -60,7 +60,7 @@ def codes(*shape):
             ("linear", (1, 20, 7, 7), (9, 20, 1, 1), {"stride": 2}),
             ("depthwise", (2, 10, 9, 9), (10, 1, 3, 3), {"padding": 1, "groups": 10}),
         ],
-        quick=[0, 1, 5],
+        quick=[1, 5],
     ),
 )
 def test_a_quantized_convolution_is_one_integer_dispatch(kind, image, weights, options, device):

@@ -24,7 +24,7 @@ def check(artifact):
         assert statistics["Subgroups per SIMD"] >= 8 or not kernel.kind.startswith(("linear", "conv")), kernel
 
 
-@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["unet_int8", "dlrm_offsets"]))
+@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["unet_int8"]))
 def test_no_kernel_of_the_zoo_spills(name, use_driver):
     use_driver(RADV, validate=False)
     check(pipeline.compile(zoo.build(name).imported, target="amd"))

@@ -64,7 +64,7 @@ def decoder(depth):
     return step, empty | {"index": np.int32(0)}
 
 
-@pytest.mark.parametrize("depth", repeats([1, 3], quick=[1]))
+@pytest.mark.parametrize("depth", repeats([1, 3], quick=[]))
 def test_a_transformer_decodes_with_its_cache_on_the_device(depth, driver):
     step, cache = decoder(depth)
     tokens = jax.ShapeDtypeStruct(export.symbolic_shape("2, n", constraints=[f"n <= {LONGEST}"]), np.int32)

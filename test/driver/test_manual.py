@@ -14,6 +14,7 @@ from typer.main import get_command
 from pipeline._cli import app
 from pipeline._driver.phases import PHASES
 from support.command import command
+from support.marks import repeats
 from support.tools import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -95,7 +96,7 @@ def test_links_lead_somewhere(page):
             ]
 
 
-@pytest.mark.parametrize("hidden", [False, True])
+@pytest.mark.parametrize("hidden", repeats([False, True], quick=[True]))
 def test_the_demo(hidden, driver, request):
     if hidden:
         request.getfixturevalue("no_driver")

@@ -122,6 +122,7 @@ def test_a_wheel_and_a_git_url_compile_and_run(version, installed, copy_environm
         shutil.rmtree("vkm")
 
 
+@pytest.mark.models
 def test_the_runtime_needs_only_numpy_and_vulkan(wheel, driver):
     pipeline.compile(CASE.path).save("model.vkm")
     np.save("x.npy", CASE.arrays("inputs")[0])

@@ -57,7 +57,7 @@ def check_call(loaded, model, *inputs):
     "function",
     repeats(
         [adds, returns_the_input, returns_nothing, swaps, fills, writes_by_out],
-        quick=[swaps, returns_nothing],
+        quick=[swaps],
     ),
 )
 def test_inputs_change_as_in_pytorch_at_any_size(function, driver):

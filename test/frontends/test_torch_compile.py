@@ -22,6 +22,7 @@ def network():
     return torch.nn.Sequential(torch.nn.Linear(5, 4), torch.nn.BatchNorm1d(4), torch.nn.ReLU()).eval()
 
 
+@pytest.mark.models
 def test_new_shapes_and_new_weights_give_new_results():
     model, other = network(), network()
     compiled = torch.compile(model, backend="pipeline")

@@ -157,7 +157,9 @@ OPS = {
 }
 
 
-@pytest.mark.parametrize("name", repeats(OPS, quick=OPS.keys() - {"resize", "max pooling", "padding"}))
+@pytest.mark.parametrize(
+    "name", repeats(OPS, quick=OPS.keys() - {"resize", "max pooling", "padding", "transposed convolution"})
+)
 def test_op_matches_pytorch(name, driver):
     function, *inputs = OPS[name]
     check_on_device(Function(function), *inputs, driver=driver)

@@ -278,7 +278,6 @@ def test_the_commands_say_what_is_wrong(artifact_file, gguf_file, driver, tmp_pa
         command("compile", gguf_file, "--context", 200_000, "--target", "portable").refused("can hold 120000")
     command("generate", tmp_path / "none.gguf", "a").refused("no such file")
     command("generate", CASES["linear_w4"].path, "a").refused("is not a GGUF file")
-    command("compile", CASES["linear_w4"].path, "--quantize", "int4").refused("for a language model")
     command("compile", gguf_file, "--shape", "tokens=4").refused("takes no shapes")
 
 

@@ -84,7 +84,7 @@ def check(name, device, target, folder):
     return artifact
 
 
-@pytest.mark.parametrize("name", repeats(list(CASES), quick=["tiny values"]))
+@pytest.mark.parametrize("name", repeats(list(CASES), quick=[]))
 def test_on_any_device(name, device, tmp_path):
     check(name, device, device.info, tmp_path)
 

@@ -48,7 +48,8 @@ def test_search_finds_the_line_by_its_meaning(tmp_path, driver, capsys):
     assert capsys.readouterr().out.splitlines()[1].endswith(lines[-1])
 
 
-@pytest.mark.parametrize("name", [None, pytest.param("microsoft/resnet-18", marks=pytest.mark.models)])
+@pytest.mark.models
+@pytest.mark.parametrize("name", [None, "microsoft/resnet-18"])
 def test_classification_names_pytorchs_class(name, tmp_path, driver, capsys):
     import transformers
     from PIL import Image

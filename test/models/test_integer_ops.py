@@ -80,7 +80,7 @@ def in_integers(module, fixed_point, phase="linalg"):
     return pipeline.lower(module, phase, passes=[*DEFAULT_PASSES, IntegerOps(fixed_point)])
 
 
-@pytest.mark.parametrize("case", repeats(CASES, quick=[("mlp_int8", True)]), ids=str)
+@pytest.mark.parametrize("case", repeats(CASES, quick=[]), ids=str)
 def test_iree_runs_each_layer_to_within_one_code(case, tmp_path):
     name, fixed_point = case
     sample, module = imported(name)

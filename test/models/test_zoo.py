@@ -19,7 +19,7 @@ from support.marks import repeats
 from support.tools import validate_shaders
 from zoo import recommender
 
-QUICK = ["mlp_int8", "unet_int8", "dlrm_offsets", "tiny_w4"]
+QUICK = ["mlp_int8", "unet_int8", "tiny_w4"]
 DIALECTS = ["torch", "linalg-on-tensors"]
 PACKED_KERNEL = re.compile(r"(linear|conv|depthwise)_w\d(a8)?")
 

@@ -7,7 +7,7 @@ from onnx import helper
 
 from onnx_import.graphs import Graph, codes, floats, run_ours, scales
 from pipeline_errors import InputError
-from support.marks import repeats
+from support.marks import repeated_rows, repeats
 
 pytestmark = pytest.mark.usefixtures("driver")
 
@@ -210,7 +210,10 @@ def test_older_opsets(opset):
 
 @pytest.mark.parametrize(
     ("op", "gates", "attributes"),
-    [("RNN", 1, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_reset": 1}), ("LSTM", 4, {})],
+    repeated_rows(
+        [("RNN", 1, {}), ("GRU", 3, {}), ("GRU", 3, {"linear_before_reset": 1}), ("LSTM", 4, {})],
+        quick=[2, 3],
+    ),
 )
 def test_recurrent_layers(op, gates, attributes):
     graph, width = Graph(), 4 * gates

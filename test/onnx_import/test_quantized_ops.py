@@ -124,15 +124,18 @@ def test_bfloat16_model():
 
 @pytest.mark.parametrize(
     ("bits", "depth", "zeros", "dtype"),
-    [
-        (4, 96, None, F32),
-        (4, 70, "packed", F32),
-        (4, 96, "floats", F32),
-        (8, 70, None, F32),
-        (8, 96, "packed", F32),
-        (2, 96, "packed", F32),
-        (4, 96, "packed", np.float16),
-    ],
+    repeated_rows(
+        [
+            (4, 96, None, F32),
+            (4, 70, "packed", F32),
+            (4, 96, "floats", F32),
+            (8, 70, None, F32),
+            (8, 96, "packed", F32),
+            (2, 96, "packed", F32),
+            (4, 96, "packed", np.float16),
+        ],
+        quick=[0, 1, 3, 5],
+    ),
 )
 def test_matmul_nbits(bits, depth, zeros, dtype):
     graph, columns = Graph(), 13

@@ -11,7 +11,7 @@ from support.marks import repeats
 from support.ranges import poison
 
 
-@pytest.mark.parametrize("seed", repeats(range(100), quick=range(2)))
+@pytest.mark.parametrize("seed", repeats(range(100), quick=[0]))
 def test_a_random_program(seed, driver):
     check(seed)
 

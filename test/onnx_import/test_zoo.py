@@ -19,7 +19,7 @@ def count_quantized_products(graph):
     )
 
 
-@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=["tiny_onnx_nbits"]))
+@pytest.mark.parametrize("name", repeats(zoo.MODELS, quick=[]))
 def test_model_matches_onnx_runtime_on_quantized_kernels(name, driver):
     sample = zoo.build(name)
     artifact = pipeline.compile(sample.model, shapes=sample.shapes)

@@ -6,6 +6,7 @@ import pytest
 
 from dialect_passes import DEFAULT_PASSES
 from passes.random_graphs import check_seed
+from support.marks import repeats
 
 
 @pytest.mark.parametrize(
@@ -30,7 +31,7 @@ def test_the_reference_is_exact(seed):
 
 
 @pytest.mark.usefixtures("driver")
-@pytest.mark.parametrize("seed", range(430, 440))
+@pytest.mark.parametrize("seed", repeats(range(430, 440), quick=range(433, 436)))
 def test_the_device_is_exact(seed):
     check_seed(seed, "device")
 

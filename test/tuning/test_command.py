@@ -14,6 +14,7 @@ from pipeline._tools.tuning.bundle import read_bundle
 from pipeline._tools.tuning.case import fill
 from support.cases import CASES
 from support.command import command
+from support.marks import repeats
 
 W4 = CASES["linear_w4"]
 
@@ -32,7 +33,7 @@ def short_search(driver, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["linear_w4", "linear_w8a8"])
+@pytest.mark.parametrize("name", repeats(["linear_w4", "linear_w8a8"], quick=["linear_w4"]))
 def test_a_later_compile_uses_the_winners_of_an_artifact(name):
     case = CASES[name]
     command("compile", case.path, "-o", "default.vkm").succeeded()
