@@ -30,7 +30,7 @@ def function(name, sizes="", **inputs):
 FIXED = function("main", x="2x8xf32")
 TEXT = function(
     "main",
-    '%sizes: tensor<2xi32> {pipeline.sizes = [["batch", 1, 4], ["length", 1, 16]]}',
+    '%sizes: tensor<2xi32> {pipeline.sizes = [["rows", 1, 4], ["length", 1, 16]]}',
     ids=("4x16xi64", "s0", "s1"),
     mask=("4x16xi1", "s0", "s1"),
 )
@@ -177,3 +177,9 @@ def test_a_file_is_not_held_in_memory(read):
         assert tracemalloc.get_traced_memory()[1] < 2 << 20
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize("count", [3, 10])
+def test_each_row_of_an_axis_named_batch_is_a_sample(read, count):
+    samples = read({"ids": IDS[:count], "mask": IDS[:count] > 3}, TEXT.replace("rows", "batch_size"))
+    assert [sample.inputs[0].tolist() for sample in samples] == IDS[:count, None].tolist()

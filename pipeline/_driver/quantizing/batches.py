@@ -189,7 +189,7 @@ def _cut(entry: EntryPoint, item: object) -> _Cut:
     for array, tensor in pairs:
         if array.dtype.kind in "USO":
             raise InputError(f"input {tensor.name!r} is not an array of numbers: tokenize or decode it first")
-    if all(misfit(tensor, array.shape) is None for array, tensor in pairs):
+    if all(misfit(tensor, array.shape) is None for array, tensor in pairs) and not _names_its_batch(entry):
         return _Cut(entry, arrays, 1, [None] * len(arrays), left_out)
     # The only axis of a vector is a batch only beside a matrix's.
     has_batches = any(len(tensor.shape) > 1 for tensor in entry.inputs)
@@ -282,7 +282,15 @@ def _bound(entry: EntryPoint, sample: Sample) -> Sample:
 
 def _batch_sizes(entry: EntryPoint) -> tuple[int, int]:
     first = next(tensor for tensor in entry.inputs if tensor.shape)
-    return max(_least_rows(first), 1), first.shape[0]
+    least = max(_least_rows(first), 1)
+    return least, least if _names_its_batch(entry) else first.shape[0]
+
+
+def _names_its_batch(entry: EntryPoint) -> bool:
+    """Then its rows are samples to count and hold out apart. Any other first axis may be a sequence."""
+    tensors = [tensor for tensor in entry.inputs if tensor.shape]
+    names = {next((x.name for x in tensor.ranges if x.axis == 0), "") for tensor in tensors}
+    return len(names) == 1 and "batch" in min(names).lower() and any(x.shape[1:] for x in tensors)
 
 
 def _least_rows(tensor: TensorInfo) -> int:
