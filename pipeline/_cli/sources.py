@@ -46,5 +46,6 @@ def open_artifact(
 
     with showing_progress() as progress:
         options = compiler_options(progress, target, shapes, bound, keep, precision, enable, plugins=plugins)
-        options = replace(options, quantize=quantize, calibration=calibration)
-        return Compilation(path, replace(options, device=device.info if device else None)).artifact()
+        info = device.info if device else None
+        options = replace(options, device=info, quantize=quantize, calibration=calibration)
+        return Compilation(path, options).artifact()

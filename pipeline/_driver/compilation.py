@@ -105,14 +105,13 @@ class Compilation(Unit):
         return Artifact(manifest, artifact.shaders, artifact.data, read_attachments(module))
 
     def variant(self, module: ir.Module, device: DeviceInfo, is_exact: bool = False) -> "Compilation":
-        silent = Options()
         options = dataclasses.replace(
             self.options,
             target=device,
             precision="f32" if is_exact else self.precision,
             hooks={},
             after_pass=None,
-            progress=silent.progress,
+            progress=Options.progress,
         )
         copy = Compilation(module, options)
         copy.module, copy.had_opaque_ops = clone_module(module), self.had_opaque_ops

@@ -11,6 +11,7 @@ from pipeline._driver.quantizing.runner import Runner
 from pipeline._runtime.base_model import as_list
 from pipeline_ir import build
 from pipeline_ir.dtypes import Array
+from pipeline_ir.editing import retype
 from pipeline_ir.quantization import is_quantized
 from pipeline_ir.ranges import add_argument
 from pipeline_ir.signature import add_results, entry_points
@@ -61,20 +62,18 @@ def _probe(value: ir.Value, given: ir.Value, replaces: ir.Value) -> ir.Value:
     def mix(own: ir.Value, other: ir.Value, is_replaced: ir.Value) -> ir.Value:
         return build.apply("arith.select", is_replaced, other, build.apply("arith.addf", own, other))
 
-    uses = [(use.owner, use.operand_number) for use in value.uses]
-    start = ir.InsertionPoint.at_block_begin if isinstance(value.owner, ir.Block) else ir.InsertionPoint.after
-    with start(value.owner), value.location:
+    def override(value: ir.Value, type_: ir.Type) -> ir.Value:
         real = value
-        if is_quantized(value.type):
-            expressed = build.tensor_type(shape_of(value), value.type.element_type.expressed_type)
+        if is_quantized(type_):
+            expressed = build.tensor_type(shape_of(value), type_.element_type.expressed_type)
             real = build.create("quant.dcast", expressed, [value])
-        computed = _converted(real, build.as_type("f32"))
-        mixed = _converted(build.elementwise([computed, given, replaces], "f32", mix), real.type.element_type)
-        if is_quantized(value.type):
-            mixed = build.create("quant.qcast", value.type, [mixed])
-    for user, position in uses:
-        user.operands[position] = mixed
-    return computed
+        computed.append(own := _converted(real, build.as_type("f32")))
+        mixed = _converted(build.elementwise([own, given, replaces], "f32", mix), real.type.element_type)
+        return build.create("quant.qcast", type_, [mixed]) if is_quantized(type_) else mixed
+
+    computed: list[ir.Value] = []
+    retype(value, value.type, override)
+    return computed[0]
 
 
 def _converted(value: ir.Value, element: ir.Type) -> ir.Value:

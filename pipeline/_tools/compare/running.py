@@ -108,7 +108,8 @@ def compare_outputs(
     def actual(outputs: Iterator[Outputs]) -> Iterator[Outputs]:
         for sample, results in zip(samples, outputs, strict=True):
             pair = pairs[sample.entry]
-            yield dict(zip(_keys(pair.original), pair.results(list(results.values())), strict=True))
+            keys = output_keys(pair.original.name, pair.original.outputs)
+            yield dict(zip(keys, pair.results(list(results.values())), strict=True))
 
     with load(original, device, cache=False) as ours, load(quantized, device, cache=False) as theirs:
         theirs_take = (pairs[sample.entry].sample(sample) for sample in samples)
@@ -122,7 +123,3 @@ def compare_outputs(
     before, after = (memory_bytes(artifact.manifest)["weight_bytes"] for artifact in (original, quantized))
     notes = (*inputs.notes, *resized)
     return Comparison(device.info.name, inputs.origin, len(samples), tuple(errors), before, after, (), notes)
-
-
-def _keys(entry: EntryPoint) -> list[tuple[str, str]]:
-    return output_keys(entry.name, entry.outputs)
